@@ -1,0 +1,59 @@
+"""Full meshes from parameters, through `smplx`."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from scipy.spatial.transform import Rotation
+from smplx.lbs import lbs
+
+from etch_core.body.model import BodyModel, BodyParameters
+from etch_core.mesh import Mesh
+
+
+@dataclass(frozen=True, eq=False)
+class PosedBody:
+    mesh: Mesh
+    joints: Float[np.ndarray, "joints 3"]
+
+
+def pose_body(model: BodyModel, parameters: BodyParameters) -> PosedBody:
+    """Betas that the parameters leave out are zero."""
+    betas = torch.tensor(parameters.betas, dtype=torch.float32)[None]
+    pose = torch.tensor(parameters.pose, dtype=torch.float32).reshape(1, -1)
+    vertices, joints = lbs(betas, pose, *lbs_tensors(model, len(parameters.betas)))
+    # Added in double precision, since a scan may be far from the origin.
+    transl = np.asarray(parameters.transl, np.float64)
+    return PosedBody(Mesh(vertices[0].numpy() + transl, model.faces), joints[0].numpy() + transl)
+
+
+def move_rigidly(
+    model: BodyModel, parameters: BodyParameters, rotation: Float[np.ndarray, "3 3"], shift: Float[np.ndarray, "3"]
+) -> BodyParameters:
+    """Parameters of the same body after `x -> rotation @ x + shift`. The model turns about its pelvis."""
+    shaped = model.template + model.shapedirs[..., : len(parameters.betas)] @ parameters.betas
+    pelvis = model.joint_regressor[0] @ shaped
+    pose = parameters.pose.copy()
+    pose[0] = (Rotation.from_matrix(rotation) * Rotation.from_rotvec(pose[0])).as_rotvec()
+    return replace(parameters, pose=pose, transl=rotation @ (parameters.transl + pelvis) + shift - pelvis)
+
+
+@lru_cache(maxsize=8)
+def lbs_tensors(model: BodyModel, betas: int) -> tuple[torch.Tensor, ...]:
+    """The model as `smplx.lbs.lbs` takes it, after the betas and the pose."""
+    posedirs = np.zeros((9 * (len(model.parents) - 1), model.template.size), np.float32)
+    posedirs[: model.posedirs.shape[2]] = model.posedirs.reshape(model.template.size, -1).T
+
+    def tensor(array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array, np.float32))
+
+    return (
+        tensor(model.template),
+        tensor(model.shapedirs[..., :betas]),
+        tensor(posedirs),
+        tensor(model.joint_regressor),
+        torch.tensor(model.parents),
+        tensor(model.skinning_weights),
+    )

@@ -1,0 +1,15 @@
+"""One numba configuration for every kernel, typed so that callers keep their signatures."""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+# Everything in `fastmath` but the promise of no NaN or infinity, which kernels use as sentinels.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+
+
+def kernel(function: Function) -> Function:
+    return cast(Function, numba.njit(cache=True, nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function))

@@ -1,0 +1,23 @@
+"""What every recipe provides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from jaxtyping import Float
+
+from etch_core.fitting.markers import MarkerEstimates
+from etch_core.targets.field import TightnessField
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    markers: MarkerEstimates
+    tightness_field: Callable[[], TightnessField]
+    """A call, because a fit needs only the markers and a recipe may have more work to do for the field."""
+
+
+class Network(Protocol):
+    def predict(self, points: Float[np.ndarray, "points 3"]) -> Prediction:
+        """Takes points in metres, in random order and anywhere in space."""
