@@ -1,0 +1,230 @@
+"""Levenberg-Marquardt from markers to body parameters, with a Cauchy loss and weak priors.
+
+The noise level is estimated from the residuals, so the sigmas only have to be right relative to each other, and the
+priors vanish on exact markers.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from jaxtyping import Float
+
+from etch_core.body.model import BodyModel, BodyParameters
+from etch_core.body.skeleton import BODY_JOINTS, JOINT_NAMES
+from etch_core.errors import InputError
+from etch_core.fitting.markers import MarkerEstimates
+from etch_core.fitting.rig import Rig, landmark_rig, marker_jacobian, pose_rig
+from etch_core.fitting.rotations import multiply
+from etch_core.fitting.start import closed_form_start
+from etch_core.jit import kernel
+
+BODY = tuple(range(BODY_JOINTS))
+MIN_MARKERS = 6
+# More components than this add nothing that the landmarks can tell.
+MAX_BETAS = 32
+
+# Radians about x, y and z. Knees and elbows are hinges.
+_POSE_SIGMA = {
+    "pelvis": (np.inf,) * 3, "hip": (0.8, 0.4, 0.4), "knee": (1.0, 0.2, 0.15), "ankle": (0.4, 0.3, 0.25),
+    "foot": (0.12, 0.06, 0.06), "spine1": (0.3, 0.15, 0.15), "spine2": (0.2, 0.15, 0.15), "spine3": (0.15, 0.15, 0.15),
+    "neck": (0.3, 0.3, 0.2), "head": (0.3, 0.3, 0.2), "collar": (0.15, 0.2, 0.25), "shoulder": (0.6, 0.7, 0.8),
+    "elbow": (0.5, 1.0, 0.4), "wrist": (0.5, 0.3, 0.45),
+}  # fmt: skip
+_OTHER_POSE_SIGMA = (0.4, 0.4, 0.4)
+# The median squared length of a residual with unit variance on each axis, after the fit has absorbed its share.
+_MEDIAN_SQUARE = 1.6
+_CAUCHY_SIGMAS = 4.0
+# The loss starts this wide and halves each step, so that a poor start does not make good markers look like outliers.
+_FIRST_CAUCHY_M = 0.15
+_SETTLED_M = 3e-4
+
+
+@dataclass(frozen=True, eq=False)
+class MarkerFit:
+    parameters: BodyParameters
+    residuals_m: Float[np.ndarray, "markers"]
+    """NaN where a marker was missing."""
+
+
+def fit_markers(
+    model: BodyModel,
+    markers: MarkerEstimates,
+    *,
+    betas: int | None = None,
+    start: BodyParameters | None = None,
+    free_joints: tuple[int, ...] = BODY,
+    max_steps: int = 20,
+) -> MarkerFit:
+    """`betas` is how many to fit, at most. Joints that are not free keep their start, or the relaxed pose."""
+    count = len(markers.positions)
+    if count > len(model.landmarks):
+        raise InputError(f"Got {count} markers, but the body model has only {len(model.landmarks)}.")
+    present = np.isfinite(markers.positions).all(axis=1) & np.isfinite(markers.whitening).all(axis=(1, 2))
+    if present.sum() < MIN_MARKERS:
+        raise InputError(f"Only {present.sum()} markers were found, and a fit needs {MIN_MARKERS}.")
+    shape = np.zeros(min(MAX_BETAS if betas is None else betas, model.shapedirs.shape[2]))
+    rig = landmark_rig(model, count, len(shape), free_joints)
+    centre = markers.positions[present].mean(axis=0, dtype=np.float64)
+    targets = np.where(present[:, None], markers.positions - centre, 0.0)
+    whitening = np.where(present[:, None, None], markers.whitening, 0.0).astype(np.float64)
+    precision = np.einsum("mij,mij->m", whitening, whitening) / 3
+    typical = np.sort(precision[present])[present.sum() // 2]
+    # From here on, a typical marker's whitened residual is in metres.
+    whitening /= math.sqrt(typical)
+
+    pose, transl = model.relaxed_pose(), np.zeros(3)
+    if start is None:
+        closed_form_start(rig, targets, np.minimum(precision / typical, 1.0), pose, transl)
+    else:
+        pose, transl = start.pose.astype(np.float64), start.transl - centre
+        shape[: len(start.betas)] = start.betas[: len(shape)]
+    prior = _prior_precision(free_joints, len(shape))
+    fitted = _descend(rig, targets, whitening, np.flatnonzero(present), prior, shape, pose, transl, max_steps)
+    residuals_m = np.where(present, np.linalg.norm(fitted - targets, axis=1), np.nan)
+    return MarkerFit(BodyParameters(shape, pose, transl + centre), residuals_m)
+
+
+@lru_cache(maxsize=32)
+def _prior_precision(free_joints: tuple[int, ...], betas: int) -> Float[np.ndarray, "unknowns"]:
+    sigmas = [
+        _POSE_SIGMA[JOINT_NAMES[joint].split("_")[-1]] if joint < BODY_JOINTS else _OTHER_POSE_SIGMA
+        for joint in free_joints
+    ]
+    return np.concatenate([np.zeros(3), np.ravel(sigmas) ** -2.0, np.ones(betas)])
+
+
+@kernel
+def _copy_unknowns(
+    rig: Rig,
+    unknowns: Float[np.ndarray, "unknowns"],
+    betas: Float[np.ndarray, "betas"],
+    pose: Float[np.ndarray, "joints 3"],
+    transl: Float[np.ndarray, "3"],
+    unpack: bool,
+) -> None:
+    for joint in range(-2, len(pose)):
+        part = transl if joint == -2 else betas if joint == -1 else pose[joint]
+        first = 0 if joint == -2 else len(unknowns) - len(betas) if joint == -1 else rig.column[joint]
+        for i in range(len(part) if first >= 0 else 0):
+            if unpack:
+                part[i] = unknowns[first + i]
+            else:
+                unknowns[first + i] = part[i]
+
+
+@kernel
+def _whitened_errors(
+    markers: Float[np.ndarray, "markers 3"],
+    targets: Float[np.ndarray, "markers 3"],
+    whitening: Float[np.ndarray, "markers 3 3"],
+) -> tuple[Float[np.ndarray, "markers 3"], Float[np.ndarray, "markers"]]:
+    errors, squares = np.zeros((len(markers), 3)), np.zeros(len(markers))
+    for marker in range(len(markers)):
+        for i in range(3):
+            for j in range(3):
+                errors[marker, i] += whitening[marker, i, j] * (targets[marker, j] - markers[marker, j])
+            squares[marker] += errors[marker, i] ** 2
+    return errors, squares
+
+
+@kernel
+def _median(values: Float[np.ndarray, "values"], among: np.ndarray) -> float:
+    """By counting: quadratic, but quicker than a selection at this size, and far quicker to compile."""
+    median = np.inf
+    for candidate in among:
+        if values[candidate] < median:
+            below = 0
+            for other in among:
+                below += values[other] <= values[candidate]
+            if 2 * below >= len(among):
+                median = values[candidate]
+    return median
+
+
+@kernel
+def _solve_damped(
+    normal: Float[np.ndarray, "unknowns unknowns"], gradient: Float[np.ndarray, "unknowns"], damping: float
+) -> Float[np.ndarray, "unknowns"]:
+    """Cholesky. The gradient rides along as a last row, which does the forward substitution."""
+    size = len(gradient)
+    lower = np.empty((size + 1, size))
+    for i in range(size + 1):
+        for j in range(min(i + 1, size)):
+            total = gradient[j] if i == size else normal[i, j] + (i == j) * (damping * normal[i, i] + 1e-12)
+            for k in range(j):
+                total -= lower[i, k] * lower[j, k]
+            lower[i, j] = math.sqrt(max(total, 1e-18)) if i == j else total / lower[j, j]
+    step = lower[size]
+    for i in range(size - 1, -1, -1):
+        step[i] /= lower[i, i]
+        for k in range(i):
+            step[k] -= step[i] * lower[i, k]
+    return step
+
+
+@kernel
+def _descend(
+    rig: Rig,
+    targets: Float[np.ndarray, "markers 3"],
+    whitening: Float[np.ndarray, "markers 3 3"],
+    present: np.ndarray,
+    prior: Float[np.ndarray, "unknowns"],
+    betas: Float[np.ndarray, "betas"],
+    pose: Float[np.ndarray, "joints 3"],
+    transl: Float[np.ndarray, "3"],
+    max_steps: int,
+) -> Float[np.ndarray, "markers 3"]:
+    """Improves the parameters in place, and returns the fitted markers."""
+    count, size = len(targets), len(prior)
+    unknowns, trial = np.empty(size), np.empty(size)
+    _copy_unknowns(rig, unknowns, betas, pose, transl, False)
+    jacobian, weights, weighted = np.empty((count, 3, size)), np.empty(count), np.empty((3, 3))
+    # The last column holds the errors, so one product gives the normal matrix and the gradient.
+    system = np.empty((count, 3, size + 1))
+    posed = pose_rig(rig, betas, pose, transl)
+    errors, squares = _whitened_errors(posed.markers, targets, whitening)
+    damping = 1e-4
+    for iteration in range(max_steps):
+        variance = _median(squares, present) / _MEDIAN_SQUARE + 1e-12
+        annealed = (_FIRST_CAUCHY_M * 0.4**iteration) ** 2
+        cauchy = max(_CAUCHY_SIGMAS**2 * variance, annealed, 1e-4)
+        marker_jacobian(rig, posed, jacobian)
+        for marker in range(count):
+            weights[marker] = 1 / (1 + squares[marker] / cauchy)
+            root = math.sqrt(weights[marker])
+            for i in range(3):
+                system[marker, i, size] = root * errors[marker, i]
+                for j in range(3):
+                    weighted[i, j] = root * whitening[marker, i, j]
+            multiply(weighted, jacobian[marker], system[marker])
+        rows = system.reshape(3 * count, size + 1)
+        normal = np.dot(rows.T, rows)
+        gradient = normal[size, :size]
+        for i in range(size):
+            normal[i, i] += variance * prior[i]
+            gradient[i] -= variance * prior[i] * unknowns[i]
+
+        moved = 0.0
+        while damping < 1e4:
+            step = _solve_damped(normal, gradient, damping)
+            gain = 0.0
+            for i in range(size):
+                trial[i] = unknowns[i] + step[i]
+                gain += variance * prior[i] * (unknowns[i] ** 2 - trial[i] ** 2)
+            _copy_unknowns(rig, trial, betas, pose, transl, True)
+            tried = pose_rig(rig, betas, pose, transl)
+            tried_errors, tried_squares = _whitened_errors(tried.markers, targets, whitening)
+            for marker in range(count):
+                gain += weights[marker] * (squares[marker] - tried_squares[marker])
+            if gain >= 0:
+                moved = math.sqrt(gain / len(present))
+                posed, errors, squares, unknowns, trial = tried, tried_errors, tried_squares, trial, unknowns
+                damping = max(damping / 10, 1e-7)
+                break
+            damping *= 10
+        if moved < max(min(_SETTLED_M, math.sqrt(variance)), 0.25 * math.sqrt(variance)) and iteration >= 2:
+            break
+    _copy_unknowns(rig, unknowns, betas, pose, transl, True)
+    return posed.markers

@@ -1,0 +1,184 @@
+"""Adults from Anny, in SMPL's axes, posed on Anny's own 104 bones by poses of SMPL-H's joints."""
+
+from dataclasses import dataclass
+
+import anny
+import numpy as np
+from anny.models.model_data import TopologyConfig
+from jaxtyping import Float
+from scipy.spatial.transform import Rotation
+
+from etch_core.body.skeleton import FINGERS, JOINT, JOINT_NAMES, PARENTS
+from etch_core.mesh import Mesh, unit
+
+STATURE_RANGE_M = (1.4, 2.1)
+_BMI_RANGE = (15.0, 48.0)
+_Z_UP_TO_Y_UP = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
+_FINGER_NUMBER = {"thumb": 1, "index": 2, "middle": 3, "ring": 4, "pinky": 5}
+
+# A joint is the mean of these bones' heads, moved by so many centimetres (outward, up, forward) on a person of 1.8 m.
+_JOINT_PLACEMENT = {
+    "pelvis": (("root", "spine04"), (0, -1.8, 5.5)), "spine1": (("spine03",), (0, -0.4, 2.6)),
+    "spine2": (("spine02",), (0, 6.3, 6.3)), "spine3": (("spine01",), (0, -2.7, 7.7)),
+    "neck": (("neck01",), (0, -3.5, 0)), "head": (("neck03",), (0, -1.8, 3.9)),
+    "hip": (("upperleg01",), (-6.1, -5.0, 3.1)), "knee": (("lowerleg01",), (1.3, -2.3, 0.3)),
+    "ankle": (("foot",), (0, 4.3, 1.0)), "foot": (("toe3-1",), (0, 1.0, -2.6)),
+    "collar": (("clavicle",), (5.8, -4.9, -0.8)), "shoulder": (("upperarm01",), (1.8, 0.9, -2.8)),
+    "elbow": (("lowerarm01",), (0.7, -0.3, 1.0)), "wrist": (("wrist",), (1.4, -0.3, -1.0)),
+} | {
+    f"{finger}{link}": ((f"finger{_FINGER_NUMBER[finger]}-{link}",), (0, 0, 0)) for finger in FINGERS for link in (1, 2, 3)
+}  # fmt: skip
+# Changes that bend the body or push it sideways are poses, not shapes.
+_POSE_LIKE = ("trans-out", "foot-trans", "hand-trans", "head-angle", "fingers-distance", "bulge")
+
+
+@dataclass(frozen=True, eq=False)
+class AnnyPerson:
+    """In Anny's own rest pose, on the 19,158 vertices of the MakeHuman base mesh."""
+
+    vertices: Float[np.ndarray, "base_vertices 3"]
+    bone_heads: Float[np.ndarray, "bones 3"]
+    stature_m: float
+    female: bool
+
+
+class AnnyPeople:
+    def __init__(self) -> None:
+        self._model = anny.Anny(
+            topology=TopologyConfig("makehuman", remove_unattached_vertices=False),
+            local_changes="default",
+            phenotypes="all",
+            extrapolate_phenotypes=True,
+            skinning_method="lbs",
+            phenotype_blendshapes="original",
+        ).float()
+        self.bones: list[str] = list(self._model.bone_labels)
+        self.bone_parents: list[int] = list(self._model.bone_parents)
+        self.bone_weights = self._model.dense_vertex_bone_weights.numpy().astype(np.float64)
+        faces = self._model.faces.numpy()
+        # The base mesh's vertices from 13,380 on are eyes, tongue and helpers for clothes.
+        self.skin_faces = faces[(faces < 13380).all(axis=1)]
+        self.default_to_base = np.unique(faces)
+        self.joint_of_bone = self._joint_of_bone()
+
+    def sample(self, rng: np.random.Generator) -> AnnyPerson:
+        while True:
+            female = bool(rng.random() < 0.5)
+            phenotype = {
+                "gender": abs(female - 0.3 * rng.random() ** 2),
+                "age": rng.uniform(0.62, 1.0),
+                "muscle": rng.uniform(0.1, 0.9),
+                "weight": rng.uniform(-0.2, 1.2) if rng.random() < 0.7 else rng.uniform(1.0, 2.2),
+                "height": rng.normal(0.4, 0.15),
+                "proportions": rng.random(),
+                "cupsize": rng.uniform(0.2, 0.8),
+                "firmness": rng.uniform(0.2, 0.8),
+            } | dict(zip(("african", "asian", "caucasian"), rng.dirichlet([0.7] * 3), strict=True))
+            both_sides: dict[str, float] = {}
+            changes = {
+                label: both_sides.setdefault(label.removeprefix("l-").removeprefix("r-"), rng.normal(0, 0.2))
+                for label in self._model.local_change_labels
+                if not any(word in label for word in _POSE_LIKE)
+            }
+            person = self._person(phenotype, changes)
+            skin_mesh = Mesh(person.vertices, self.skin_faces)
+            litres = 1000 * np.vdot(skin_mesh.face_vectors(), person.vertices[self.skin_faces[:, 0]]) / 6
+            if (
+                STATURE_RANGE_M[0] <= person.stature_m <= STATURE_RANGE_M[1]
+                and _BMI_RANGE[0] <= litres / person.stature_m**2 <= _BMI_RANGE[1]
+            ):
+                return person
+
+    def average(self) -> AnnyPerson:
+        return self._person({"gender": 0.5, "age": 0.8, "height": 0.4, "weight": 0.7}, {})
+
+    def _person(self, phenotype: dict[str, float], changes: dict[str, float]) -> AnnyPerson:
+        rest = self._model(phenotype_kwargs=phenotype, local_changes_kwargs=changes)
+        vertices, heads = (rest[key][0].numpy() @ _Z_UP_TO_Y_UP.T for key in ("rest_vertices", "rest_bone_heads"))
+        return AnnyPerson(vertices, heads, float(np.ptp(vertices[self.skin_faces, 1])), phenotype["gender"] > 0.5)
+
+    def pose(
+        self, person: AnnyPerson, pose: Float[np.ndarray, "52 3"]
+    ) -> tuple[Float[np.ndarray, "bones 3 4"], Float[np.ndarray, "52 3"]]:
+        """Each bone's rigid move from Anny's rest pose, and where SMPL-H's joints then are."""
+        world = Rotation.from_rotvec(pose).as_matrix()
+        for joint in range(1, len(world)):
+            world[joint] = world[PARENTS[joint]] @ world[joint]
+        rotations = world[self.joint_of_bone] @ self._t_pose_rotations(person)
+        heads = np.zeros_like(person.bone_heads)
+        for bone, parent in list(enumerate(self.bone_parents))[1:]:
+            heads[bone] = heads[parent] + rotations[parent] @ (person.bone_heads[bone] - person.bone_heads[parent])
+        joints = np.empty((len(JOINT_NAMES), 3))
+        for joint, name in enumerate(JOINT_NAMES):
+            bones, offset_cm = self._placement(name)
+            offset = world[max(PARENTS[joint], 0)] @ offset_cm * person.stature_m / 180
+            joints[joint] = heads[bones].mean(axis=0) + offset
+        shifts = heads - np.einsum("bij,bj->bi", rotations, person.bone_heads)
+        return np.concatenate([rotations, shifts[..., None]], axis=2), joints
+
+    def _placement(self, joint_name: str) -> tuple[list[int], Float[np.ndarray, "3"]]:
+        side, _, part = joint_name.rpartition("_")
+        bones, offset_cm = _JOINT_PLACEMENT[part]
+        suffix = {"": "", "left": ".L", "right": ".R"}[side]
+        return [self.bones.index(bone + suffix) for bone in bones], np.array(offset_cm) * [
+            1 - 2 * (side == "right"),
+            1,
+            1,
+        ]
+
+    def _joint_of_bone(self) -> list[int]:
+        """A bone follows the joint that is placed on it or, failing that, the one that its parent follows."""
+        placed = {self._placement(name)[0][0]: JOINT[name] for name in JOINT_NAMES}
+        for side, suffix in (("left", ".L"), ("right", ".R")):
+            placed |= {self.bones.index(f"toe{toe}-1{suffix}"): JOINT[f"{side}_foot"] for toe in range(1, 6)}
+        joints: list[int] = []
+        for bone, parent in enumerate(self.bone_parents):
+            joints.append(placed[bone] if bone in placed else joints[parent])
+        return joints
+
+    def _t_pose_rotations(self, person: AnnyPerson) -> Float[np.ndarray, "bones 3 3"]:
+        turned: dict[str, Rotation] = {}
+        for side, sign in ((".L", 1), (".R", -1)):
+
+            def along(start: str, end: str, side: str = side) -> Float[np.ndarray, "3"]:
+                heads = person.bone_heads
+                return unit(heads[self.bones.index(end + side)] - heads[self.bones.index(start + side)])
+
+            def aimed(base: Rotation, direction: np.ndarray, target: np.ndarray) -> Rotation:
+                return Rotation.align_vectors(target, base.apply(direction))[0] * base
+
+            out, identity = np.array([sign, 0.0, 0.0]), Rotation.identity()
+            upper_arm = aimed(identity, along("upperarm01", "lowerarm01"), out)
+            forearm = aimed(upper_arm, along("lowerarm01", "wrist"), out)
+            palm = [along("wrist", "finger3-1"), along("finger5-1", "finger2-1")]
+            hand = Rotation.align_vectors([out, [0, 0, 1]], palm, weights=[np.inf, 1])[0]
+            twist = (hand * forearm.inv()).as_rotvec() * [1, 0, 0]
+            leg = along("upperleg01", "foot")
+            limbs = {
+                "shoulder01": upper_arm**0.25,
+                "upperarm01": upper_arm,
+                "lowerarm01": forearm,
+                "lowerarm02": Rotation.from_rotvec(twist / 2) * forearm,
+                "wrist": hand,
+                "upperleg01": aimed(identity, leg, unit(np.array([-0.01 * sign, leg[1], leg[2]]))),
+                "foot": identity,
+            }
+            for finger in range(2, 6):
+                first, second, third = (f"finger{finger}-{link}" for link in (1, 2, 3))
+                flat = unit(np.array([sign, 0, 0.07 * (3.2 - finger)]))
+                limbs[first] = aimed(hand, along(first, second), flat)
+                limbs[second] = aimed(limbs[first], along(second, third), flat)
+            turned |= {bone + side: rotation for bone, rotation in limbs.items()}
+        rotations = [np.eye(3)]
+        for bone, parent in list(zip(self.bones, self.bone_parents, strict=True))[1:]:
+            rotations.append(turned[bone].as_matrix() if bone in turned else rotations[parent])
+        return np.array(rotations)
+
+
+def skin(
+    vertices: Float[np.ndarray, "vertices 3"],
+    weights: Float[np.ndarray, "vertices bones"],
+    moves: Float[np.ndarray, "bones 3 4"],
+) -> Float[np.ndarray, "vertices 3"]:
+    blended = (weights @ moves.reshape(-1, 12)).reshape(-1, 3, 4)
+    return np.asarray(np.einsum("vij,vj->vi", blended[..., :3], vertices) + blended[..., 3])
