@@ -20,7 +20,7 @@ _FACE_KEYS = ("faces", "triangles", "f")
 
 
 def read_npy(file: IO[bytes]) -> Mesh:
-    return to_mesh(_read_array(file, bytes_left(file), points=True), None)
+    return to_mesh(read_array(file, bytes_left(file), points=True), None)
 
 
 def read_npz(file: IO[bytes]) -> Mesh:
@@ -31,7 +31,7 @@ def read_npz(file: IO[bytes]) -> Mesh:
 
         def read(key: str, *, points: bool) -> np.ndarray:
             with archive.open(members[key]) as member:
-                return _read_array(member, members[key].file_size, points=points)
+                return read_array(member, members[key].file_size, points=points)
 
         point_keys = [key for key in _POINT_KEYS if key in members] or [key for key in members if key not in _FACE_KEYS]
         if not point_keys or (len(point_keys) > 1 and point_keys[0] not in _POINT_KEYS):
@@ -49,7 +49,7 @@ def to_mesh(points: np.ndarray, faces: np.ndarray | None) -> Mesh:
         points = points.T
     organised = points.ndim == 3 and min(points.shape[:2]) > 1
     points = np.ascontiguousarray(points[..., :3], np.float64).reshape(-1, 3)
-    if faces is None or faces.size == 0:
+    if faces is None or (faces.size == 0 and faces.dtype != object):
         return Mesh(without_holes(points) if organised else points, np.empty((0, 3), np.int64))
     if faces.ndim != 2 or faces.shape[1] not in (3, 4) or faces.dtype.kind not in "iuf":
         raise InputError(f"its faces are {faces.dtype} of shape {faces.shape}. Give rows of 3 or 4 vertex numbers.")
@@ -80,8 +80,8 @@ def _check_points(shape: tuple[int, ...], dtype: np.dtype) -> None:
         )
 
 
-def _read_array(file: IO[bytes], size: int, *, points: bool) -> np.ndarray:
-    """Checks the header first, since a small archive can unpack to any size."""
+def read_array(file: IO[bytes], size: int, *, points: bool = False) -> np.ndarray:
+    """Checks the header first, since a small archive can unpack to any size. Pickled objects read as no values."""
     if size < 64:
         raise cut_off("it ends within its header")
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
@@ -90,7 +90,9 @@ def _read_array(file: IO[bytes], size: int, *, points: bool) -> np.ndarray:
         _check_points(shape, dtype)
     if (needed := math.prod(shape) * dtype.itemsize) > MAX_ARRAY_BYTES:
         raise InputError(f"an array has {needed:,} bytes, and the limit is {MAX_ARRAY_BYTES:,}. Thin it out first.")
-    if needed > size - file.tell() and not dtype.hasobject:
+    if dtype.hasobject:
+        return np.empty(0, object)
+    if needed > size - file.tell():
         raise cut_off(f"its header promises {needed + file.tell() - size:,} more bytes than it has")
     file.seek(0)
     return npy.read_array(file, allow_pickle=False)
