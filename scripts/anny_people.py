@@ -64,11 +64,12 @@ class AnnyPeople:
     def sample(self, rng: np.random.Generator) -> AnnyPerson:
         while True:
             female = bool(rng.random() < 0.5)
+            weight = rng.uniform(-0.2, 1.2) if rng.random() < 0.7 else rng.uniform(1.0, 2.2)
             phenotype = {
                 "gender": abs(female - 0.3 * rng.random() ** 2),
                 "age": rng.uniform(0.62, 1.0),
-                "muscle": rng.uniform(0.1, 0.9),
-                "weight": rng.uniform(-0.2, 1.2) if rng.random() < 0.7 else rng.uniform(1.0, 2.2),
+                "muscle": rng.uniform(0.1, 0.9 if weight < 1.1 else 0.5),
+                "weight": weight,
                 "height": rng.normal(0.4, 0.15),
                 "proportions": rng.random(),
                 "cupsize": rng.uniform(0.2, 0.8),
@@ -155,7 +156,9 @@ class AnnyPeople:
             twist = (hand * forearm.inv()).as_rotvec() * [1, 0, 0]
             leg = along("upperleg01", "foot")
             limbs = {
-                "shoulder01": upper_arm**0.25,
+                # Raised arms lift the collar bones, and lowering them from the T brings those back.
+                "clavicle": upper_arm**0.33,
+                "shoulder01": upper_arm**0.45,
                 "upperarm01": upper_arm,
                 "lowerarm01": forearm,
                 "lowerarm02": Rotation.from_rotvec(twist / 2) * forearm,

@@ -17,7 +17,7 @@ from scipy.spatial.transform import Rotation
 
 from etch_core.body.markers import MARKER_NAMES
 from etch_core.body.model import BodyModel, BodyParameters
-from etch_core.body.skeleton import BODY_JOINTS, JOINT_NAMES, PARENTS, hands_pose
+from etch_core.body.skeleton import BODY_JOINTS, JOINT, JOINT_NAMES, PARENTS, hands_pose
 from etch_core.datasets.synthetic.poses import random_pose
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.rig import landmark_rig, pose_rig
@@ -71,9 +71,8 @@ def joint_regressor(
 def add_landmarks(template: np.ndarray, weights: np.ndarray, markers: list[int]) -> list[int]:
     """Mirrored pairs in the widest gaps between the markers; never on fingers, which are not fitted."""
     part = weights.argmax(axis=1)
-    small_parts = [JOINT_NAMES.index(name) for name in ("head", "left_wrist")]
     # Gaps count for more on the head and hands, where a small turn moves many vertices.
-    worth = np.where(np.isin(part, small_parts), 2.0, 1.0)
+    worth = np.select([part == JOINT["head"], part == JOINT["left_wrist"]], [1.3, 2.6], 1.0)
     worth *= (weights[:, BODY_JOINTS:].sum(axis=1) < 0.3) & (template[:, 0] > 0.025)
     tree, chosen = KDTree(template), list(markers)
     while len(chosen) < LANDMARKS:

@@ -42,7 +42,7 @@ def read_poses(path: Path, subjects: tuple[str, ...] | None = None) -> Float[np.
         # The capture has still collar bones and twists the hand alone; people share both between two joints.
         arm = (world[collar].inv() * world[shoulder]).apply([sign, 0, 0])
         swing = np.cross([sign, 0, 0], arm)
-        world[collar] *= Rotation.from_rotvec(0.3 * swing)
+        world[collar] *= Rotation.from_rotvec(0.27 * swing)
         world[shoulder] *= Rotation.from_rotvec([-_ELBOW_TILT, 0, 0])
         world[elbow] *= Rotation.from_rotvec(0.5 * rotvecs[:, names.index(f"{side.title()}Hand")] * [1, 0, 0])
     local_rotations = [world[0]] + [world[PARENTS[joint]].inv() * world[joint] for joint in range(1, BODY_JOINTS)]

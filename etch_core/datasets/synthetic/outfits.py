@@ -142,10 +142,10 @@ class _Tailor:
         rng = self.rng
         if self.chance(0.15):
             return
-        ease, sole, shaft = rng.uniform(0.002, 0.014), rng.uniform(0, 0.025), rng.uniform(0.55, 1.05)
+        ease, sole, shaft = rng.uniform(0.002, 0.014), rng.uniform(-0.012, 0.028), rng.uniform(0.55, 1.05)
         for side in self.sides:
             foot = side & (self.level < min(shaft, 0.75))
-            self.lump(foot, ease + sole * (self.level[foot] < 0.1))
+            self.lump(foot, (ease + sole * (self.level[foot] < 0.1)).clip(0))
         top = rng.uniform(ANKLE, KNEE - 0.15) if self.chance(0.15) else shaft
         self.cover(self.level < top, 0.7 * ease)
 
