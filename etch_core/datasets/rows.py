@@ -126,6 +126,7 @@ def parquet_writer(file: IO[bytes], metadata: dict[str, str]) -> pq.ParquetWrite
         SCHEMA.with_metadata(metadata),
         compression="zstd",
         use_dictionary=False,
+        write_page_checksum=True,
         column_encoding={
             f"{column.name}.list.element": "BYTE_STREAM_SPLIT" for column in SCHEMA if column.type == _FLOATS
         },

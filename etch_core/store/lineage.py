@@ -1,0 +1,109 @@
+"""What a model is trained on, and whether given frames were among it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from etch_core.errors import InputError
+from etch_core.store.files import Store
+from etch_core.store.models import StoredWeights, pin_weights
+from etch_core.store.records import DatasetVersion, ModelVersion, StoredFile, Take, TrainingData
+from etch_core.store.references import check_model_name, split_weight
+from etch_core.store.tables import read_shard_columns
+from etch_core.store.versions import datasets, models
+
+# Each of these numbers its own people. A folder or the authors' layout may hold a copy of any of them.
+_SEPARATE_KINDS = {"cape", "4d-dress", "synthetic"}
+
+
+class TrainingSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True)
+
+    start: str | None = Field(default=None, alias="from")
+    """The model to fine-tune: a reference, or `shipped`. By default training starts from scratch."""
+    recipe: Literal["fast"] = "fast"
+    """The network to train."""
+    minutes: float = Field(default=10, gt=0, le=100_000)
+    """How long to train."""
+    seed: int = Field(default=0, ge=0)
+    """Seeds the first weights and the order of the frames."""
+
+
+DEFAULT_TRAINING = TrainingSettings()
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    name: str
+    data: Sequence[tuple[DatasetVersion, float]]
+    """Each dataset with its weight."""
+    start: StoredWeights | None
+    settings: TrainingSettings
+
+
+@dataclass(frozen=True)
+class TrainedFiles:
+    weights: StoredFile
+    curves: StoredFile
+
+
+def plan_training(store: Store, name: str, data: Sequence[str], settings: TrainingSettings) -> TrainingPlan:
+    """Resolves every reference, so that a version committed during the run changes nothing."""
+    check_model_name(name)
+    if not data:
+        raise InputError("Name at least one dataset to train on.")
+    weighted = [(datasets(store).resolve(reference), weight) for reference, weight in map(split_weight, data)]
+    for dataset, _ in weighted:
+        if not dataset.training_shards():
+            raise InputError(f"{dataset.reference} has no frames with a true body in its train split.")
+    start = None if settings.start is None else pin_weights(store, settings.start)
+    return TrainingPlan(name, weighted, start, settings)
+
+
+def commit_model(store: Store, plan: TrainingPlan, trained: TrainedFiles) -> ModelVersion:
+    parent = plan.start.model if plan.start else None
+    takes, scans = set(parent.seen_takes if parent else ()), seen_scans(store, parent)
+    for dataset, _ in plan.data:
+        for shard in dataset.training_shards():
+            takes.add(Take(kind=dataset.source.kind, subject=shard.subject, sequence=shard.sequence))
+            rows = read_shard_columns(store, shard.file, ["scan_hash", "faces_hash"])
+            scans.update(rows.drop_null()["scan_hash"].to_pylist())
+    scans_file = store.add("seen", "\n".join(sorted(scans)).encode(), ".txt")
+    return models(store).commit(
+        plan.name,
+        lambda number, _: ModelVersion(
+            name=plan.name,
+            version=number,
+            weights=trained.weights,
+            recipe=plan.settings.recipe,
+            minutes=plan.settings.minutes,
+            seed=plan.settings.seed,
+            data=tuple(TrainingData(dataset=dataset.reference, weight=weight) for dataset, weight in plan.data),
+            ancestors=(plan.start.reference, *(parent.ancestors if parent else ())) if plan.start else (),
+            seen_takes=tuple(sorted(takes, key=lambda take: (take.kind, take.subject, take.sequence))),
+            seen_scans=scans_file,
+            curves=trained.curves,
+        ),
+    )
+
+
+def has_trained_on(store: Store, model: ModelVersion, dataset: DatasetVersion) -> bool:
+    """Whether its last training had the same training frames as this version."""
+    return any(
+        datasets(store).resolve(data.dataset).training_shards() == dataset.training_shards() for data in model.data
+    )
+
+
+def seen_scans(store: Store, model: ModelVersion | None) -> set[str]:
+    return set(store.read_checked(model.seen_scans).decode().split()) if model else set()
+
+
+def seen_takes(model: ModelVersion | None, kind: str) -> Collection[tuple[str, str]]:
+    """The subjects and sequences that would name the same takes in a source of this kind."""
+    return {
+        (take.subject, take.sequence)
+        for take in (model.seen_takes if model else ())
+        if take.kind == kind or not {take.kind, kind} <= _SEPARATE_KINDS
+    }

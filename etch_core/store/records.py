@@ -1,0 +1,182 @@
+"""The JSON records of a store. `docs/store.md` describes the format.
+
+Every later release must read what this one writes. So a field is never renamed, removed or given another meaning, and
+a new field has a default. `FORMAT` rises when an older reader would go wrong by ignoring an addition, such as a new
+reference to a file, which its garbage collector would delete.
+"""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from etch_core.provenance import code_version
+
+FORMAT = 1
+Split = Literal["train", "dev", "val"]
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Record(Part):
+    format: int = FORMAT
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    code: str = Field(default_factory=code_version)
+
+
+class Version(Record):
+    name: str
+    version: int
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+class StoredFile(Part):
+    path: str
+    sha256: str
+    size: int
+
+
+class FrameProblem(Part):
+    frame_id: str
+    reason: str
+
+
+class Shard(Part):
+    file: StoredFile
+    split: Split
+    subject: str
+    sequence: str
+    frames: int
+    frames_with_truth: int
+    topologies: tuple[str, ...]
+    """The `faces_hash` of its true bodies."""
+    set_aside: tuple[FrameProblem, ...]
+
+
+class StoredBody(Part):
+    path: str
+    digest: str
+    model_type: str
+    gender: str
+
+
+class SourceRecord(Part):
+    kind: str
+    url: str
+    options: dict[str, str]
+    """What else was read: true bodies, a table, a seed."""
+    selection: dict[str, tuple[str, ...]]
+    protocol: str
+    missing: tuple[str, ...]
+    """Takes of the published split that the source lacked, each as `subject/sequence (split...)`."""
+
+
+class ShardSettings(Part):
+    points: int
+    method: int
+    """The version of the ground-truth method."""
+
+
+class Traits(Part):
+    """How hard a frame is, from its ground truth alone; `etch_core.datasets.traits` defines each."""
+
+    looseness_cm: float
+    shape_distance: float
+    pose_angle_deg: float
+
+
+class DatasetVersion(Version):
+    source: SourceRecord
+    settings: ShardSettings
+    bodies: tuple[StoredBody, ...]
+    subset_thresholds: Traits | None
+    shards: tuple[Shard, ...]
+
+    @property
+    def set_aside(self) -> list[FrameProblem]:
+        return [problem for shard in self.shards for problem in shard.set_aside]
+
+    def frames(self, *splits: Split) -> int:
+        return sum(shard.frames for shard in self.shards if not splits or shard.split in splits)
+
+    def training_shards(self) -> list[Shard]:
+        return [shard for shard in self.shards if shard.split == "train" and shard.frames_with_truth]
+
+
+class Take(Part):
+    kind: str
+    subject: str
+    sequence: str
+
+
+class TrainingData(Part):
+    dataset: str
+    """As `name@version`."""
+    weight: float
+
+
+class ModelVersion(Version):
+    weights: StoredFile
+    recipe: str
+    minutes: float
+    seed: int
+    data: tuple[TrainingData, ...]
+    ancestors: tuple[str, ...]
+    """The parent first. Empty for a model that was trained from scratch."""
+    seen_takes: tuple[Take, ...]
+    """What it and its ancestors were trained on."""
+    seen_scans: StoredFile
+    """The `scan_hash` of each of those frames, one a line."""
+    curves: StoredFile
+
+
+class Promotion(Version):
+    promoted: int
+
+
+class Score(Part):
+    """Means are over the frames that have the metric, and null where none has."""
+
+    frames: int
+    failed: int
+    scored: int
+    means: dict[str, float | None]
+
+
+class Protocol(Part):
+    splits: tuple[Split, ...]
+    selection: dict[str, tuple[str, ...]]
+    points: int
+    betas: int
+    gender: Literal["true", "neutral"]
+    bodies: tuple[StoredBody, ...]
+
+
+class Evaluation(Record):
+    id: Annotated[str, Field(pattern="^[0-9a-f]+$")]
+    dataset: str
+    model: str
+    weights: StoredFile
+    protocol: Protocol
+    deviations: tuple[str, ...]
+    """Each way in which the run differs from the paper's protocol, in words."""
+    partial_split: bool
+    subjects: tuple[str, ...]
+    seen_subjects: tuple[str, ...]
+    scores: dict[str, Score]
+    """For `all` and for each subset."""
+    work: tuple[str, ...]
+    """The files of inferences and fits, which later runs reuse."""
+
+    @property
+    def metrics_path(self) -> str:
+        return f"metrics/{self.id}.parquet"
+
+    @property
+    def report_path(self) -> str:
+        return f"reports/{self.id}.html"

@@ -1,0 +1,38 @@
+"""Parquet files in a store."""
+
+import io
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from etch_core.store.files import Store
+from etch_core.store.records import StoredFile
+
+
+def to_parquet(table: pa.Table) -> bytes:
+    file = io.BytesIO()
+    pq.write_table(table, file, compression="zstd", use_dictionary=False)
+    return file.getvalue()
+
+
+def from_parquet(data: bytes) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read()
+
+
+def read_table(store: Store, file: StoredFile) -> pa.Table:
+    return from_parquet(store.read_checked(file))
+
+
+def read_columns(store: Store, path: str, columns: Sequence[str]) -> pa.Table:
+    """Fetches only those columns."""
+    with store.open_file(path) as file:
+        return pq.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
+
+
+def read_shard_columns(store: Store, file: StoredFile, columns: Sequence[str]) -> pa.Table:
+    try:
+        return read_columns(store, file.path, columns)
+    except (OSError, pa.ArrowException):
+        store.read_checked(file)  # Names the cause, if the file is missing or damaged.
+        raise
