@@ -1,0 +1,83 @@
+"""What preprocessing would do: the source's listing, and its shards with the finished ones marked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from etch_core.body.files import load_body_models
+from etch_core.body.model import BodyModel, open_body
+from etch_core.datasets.catalogue import open_source
+from etch_core.datasets.planning import Recipe, ShardPlan, plan_shards
+from etch_core.datasets.preparing import METHOD
+from etch_core.datasets.selection import Selection
+from etch_core.datasets.settings import DatasetSettings
+from etch_core.datasets.source import FrameRef, Source
+from etch_core.datasets.synthetic.source import SyntheticSource
+from etch_core.datasets.truth import require_topology
+from etch_core.errors import InputError
+from etch_core.store.bodies import describe_body
+from etch_core.store.files import Store
+from etch_core.store.records import DatasetVersion, ShardSettings, SourceRecord
+from etch_core.store.versions import datasets
+
+
+@dataclass(frozen=True)
+class Survey:
+    source: Source
+    record: SourceRecord
+    models: Sequence[BodyModel]
+    recipe: Recipe
+    frames: Sequence[FrameRef]
+    plans: Sequence[ShardPlan]
+    last: DatasetVersion | None
+
+    @property
+    def unfinished(self) -> list[ShardPlan]:
+        return [plan for plan in self.plans if not plan.is_done]
+
+
+def survey_source(store: Store | None, name: str, settings: DatasetSettings, selection: Selection) -> Survey:
+    """Writes nothing. With no store, nothing counts as finished."""
+    source, models = _open(settings)
+    listing = source.list_frames()
+    if not listing.frames:
+        raise InputError(f"Found no frames in {settings.source}. Is it the right folder, and is its drive mounted?")
+    frames = selection.apply(listing.frames)
+    if settings.kind == "etch" and models:
+        _check_topology(source, frames, models[0])
+    recipe = Recipe(
+        settings.kind, ShardSettings(points=settings.points, method=METHOD), tuple(map(describe_body, models))
+    )
+    last = datasets(store).latest(name) if store else None
+    options = settings.model_dump(exclude={"kind", "source", "points", "max_bad_share"}, exclude_defaults=True)
+    record = SourceRecord(
+        kind=settings.kind,
+        url=settings.source or "the generator",
+        options={option: str(value) for option, value in options.items()},
+        selection=selection.given(),
+        protocol=listing.protocol,
+        missing=tuple(listing.missing),
+    )
+    plans = plan_shards(frames, recipe, last, store.list("shards") if store else ())
+    return Survey(source, record, models, recipe, frames, plans, last)
+
+
+def _open(settings: DatasetSettings) -> tuple[Source, list[BodyModel]]:
+    if settings.kind == "synthetic":
+        assert settings.frames
+        return SyntheticSource(settings.frames, settings.seed), [open_body()]
+    assert settings.source
+    options = settings.model_dump(include={"body_model", "bodies", "table", "units", "all_frames"})
+    models = load_body_models(settings.body_model) if settings.body_model else {}
+    return open_source(settings.kind, settings.source, **options), [models[gender] for gender in sorted(models)]
+
+
+def _check_topology(source: Source, frames: Sequence[FrameRef], model: BodyModel) -> None:
+    """For a source that reads no body model itself. The dataset would record one that is not its own."""
+    for ref in frames[:5]:
+        try:
+            body = source.load(ref).body
+        except InputError:
+            continue
+        if body:
+            return require_topology(body.mesh, model, f"The true body of {ref.frame_id}")
+    return None

@@ -1,0 +1,60 @@
+"""The network's markers for the frames of one shard. This is the stage that a GPU speeds up."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from etch_core.datasets.rows import Row, to_rows
+from etch_core.evaluation.metrics import direction_error_deg
+from etch_core.evaluation.planning import InferenceJob
+from etch_core.networks.interface import Network
+from etch_core.networks.weights import load_network
+from etch_core.store.files import Store
+from etch_core.store.records import StoredFile
+from etch_core.store.tables import read_table, to_parquet
+
+FRAME_ERRORS = (ValueError, ArithmeticError)
+"""What one odd frame can raise. Anything else, such as a full disk, fails the run and is not stored as a result."""
+
+_SCHEMA = pa.schema(
+    {
+        "frame_id": pa.string(),
+        "failure": pa.string(),
+        "markers": pa.list_(pa.float64()),
+        "whitening": pa.list_(pa.float64()),
+        "direction_error_deg": pa.float64(),
+    }
+)
+
+
+def infer_shard(store: Store, job: InferenceJob, on_frames: Callable[[int], None]) -> str:
+    if not store.exists(job.path):
+        network, wanted, results = _network(store, job.weights), set(job.frame_ids), []
+        for row in to_rows(read_table(store, job.shard)):
+            if row.frame_id in wanted:
+                results.append({"frame_id": row.frame_id} | _infer(network, row, job.points))
+                on_frames(1)
+        store.create(job.path, to_parquet(pa.Table.from_pylist(results, _SCHEMA)))
+    return job.path
+
+
+@lru_cache(maxsize=1)
+def _network(store: Store, weights: StoredFile) -> Network:
+    return load_network(store.read_checked(weights))
+
+
+def _infer(network: Network, row: Row, points: int) -> dict[str, object]:
+    try:
+        prediction = network.predict(row.points[:points].astype(np.float64))
+        direction = row.truth and direction_error_deg(
+            prediction.tightness_field().tightness, row.truth.tightness[:points]
+        )
+    except FRAME_ERRORS as error:
+        return {"failure": f"inference: {error}"}
+    return {
+        "markers": prediction.markers.positions.astype(np.float64).ravel(),
+        "whitening": prediction.markers.whitening.astype(np.float64).ravel(),
+        "direction_error_deg": direction,
+    }

@@ -1,0 +1,84 @@
+"""From the fits of all shards to one table of frames, its subsets, and their means."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etch_core.evaluation.deviations import deviations, gaps
+from etch_core.evaluation.metrics import METRIC_TITLES
+from etch_core.evaluation.planning import EvaluationPlan
+from etch_core.store.files import Store
+from etch_core.store.records import Evaluation, Score, Traits
+from etch_core.store.tables import from_parquet, to_parquet
+
+ALL = "all"
+
+
+@dataclass(frozen=True)
+class Subset:
+    title: str
+    trait: str
+    definition: str
+    """Takes the threshold."""
+
+
+SUBSETS = {
+    "loose_garments": Subset(
+        "Loose garments", "looseness_cm", "Cloth lies {:.1f} cm or more from the skin, on average."
+    ),
+    "extreme_shapes": Subset(
+        "Extreme shapes",
+        "shape_distance",
+        "Limb length and build lie {:.1f} or more standard deviations from those of a typical adult.",
+    ),
+    "challenging_poses": Subset(
+        "Challenging poses",
+        "pose_angle_deg",
+        "The limbs point {:.0f}° or more away from hanging along the trunk, on average.",
+    ),
+}
+
+
+def score_evaluation(store: Store, plan: EvaluationPlan) -> Evaluation:
+    """Stores the per-frame metrics. The record that it returns is not stored yet."""
+    fits = pa.concat_tables(from_parquet(store.read(job.path)) for job in plan.jobs)
+    table = _with_subsets(fits, plan.dataset.subset_thresholds)
+    evaluation = Evaluation(
+        id=plan.id,
+        dataset=plan.dataset.reference,
+        model=plan.weights.reference,
+        weights=plan.weights.file,
+        protocol=plan.protocol,
+        deviations=tuple(deviations(plan)),
+        partial_split=any(gaps(plan)),
+        subjects=tuple(plan.subjects),
+        seen_subjects=tuple(plan.seen_subjects),
+        scores={name: score(frames) for name, frames in by_subset(table.to_pandas()).items()},
+        work=tuple(path for job in plan.jobs for path in (job.inference.path, job.path)),
+    )
+    origin = evaluation.model_dump_json(include={"format", "code", "dataset", "model", "weights", "protocol"})
+    store.create(evaluation.metrics_path, to_parquet(table.replace_schema_metadata({"etch_evaluation": origin})))
+    return evaluation
+
+
+def by_subset(frames: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {ALL: frames} | {name: frames[frames[name]] for name in SUBSETS}
+
+
+def score(frames: pd.DataFrame) -> Score:
+    means = frames[list(METRIC_TITLES)].mean()
+    return Score(
+        frames=len(frames),
+        failed=int((frames["status"] == "failed").sum()),
+        scored=int((frames["status"] == "scored").sum()),
+        means={name: None if pd.isna(mean) else float(mean) for name, mean in means.items()},
+    )
+
+
+def _with_subsets(fits: pa.Table, thresholds: Traits | None) -> pa.Table:
+    for name, subset in SUBSETS.items():
+        threshold = getattr(thresholds, subset.trait, float("inf"))
+        fits = fits.append_column(name, pc.greater_equal(fits[subset.trait], threshold).fill_null(False))
+    return fits

@@ -1,0 +1,136 @@
+"""The commands that run a flow of the same name. A flow is imported last, so that help and typing errors are quick."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from etch_core.datasets.selection import EVERY_FRAME, Selection
+from etch_core.datasets.settings import DatasetSettings
+from etch_core.evaluation.settings import PAPER_PROTOCOL, EvaluationSettings
+from etch_core.store.files import Store
+from etch_core.store.lineage import DEFAULT_TRAINING, TrainingSettings
+from etch_core.store.models import promoted_version
+from etch_core.store.records import ModelVersion
+from etch_core.store.references import SHIPPED
+from etch_flows.commands.output import dataset_summary, print_evaluation, print_some
+from etch_flows.resources import LOCAL, Resources
+
+if TYPE_CHECKING:
+    from etch_flows.preprocess import Preprocessed
+
+Source = Annotated[DatasetSettings, Parameter(name="*")]
+Frames = Annotated[Selection, Parameter(name="*", group="Selection")]
+Place = Annotated[Resources, Parameter(name="*", group="Store and workers")]
+Start = Annotated[str | None, Parameter(name="--from")]
+
+
+def preprocess(
+    settings: Source, *, name: str, dry_run: bool = False, selection: Frames = EVERY_FRAME, place: Place = LOCAL
+) -> None:
+    """
+    Parameters
+    ----------
+    name
+        The dataset to create or update.
+    dry_run
+        Store nothing. Tell what was found and what it would cost, and picture one frame of each subject.
+    """
+    if dry_run:
+        from etch_flows.commands.dry_run import rehearse
+
+        rehearse(name, settings, selection, place)
+    else:
+        from etch_flows.preprocess import preprocess
+
+        print_preprocessed(preprocess(name, settings, selection, place))
+
+
+def train(
+    *datasets: Annotated[str, Parameter(name="DATASET")],
+    name: str,
+    settings: Annotated[TrainingSettings, Parameter(name="*")] = DEFAULT_TRAINING,
+    place: Place = LOCAL,
+) -> None:
+    """
+    Parameters
+    ----------
+    datasets
+        A reference, with an optional weight: cape, cape@3 or cape@3:0.5. Without weights, each gets the same share.
+    name
+        The model to create or add a version to.
+    """
+    from etch_flows.train import train
+
+    print_trained(Store.open(place.store), train(name, list(datasets), settings, place))
+
+
+def evaluate(
+    dataset: str,
+    *,
+    model: str = SHIPPED,
+    settings: Annotated[EvaluationSettings, Parameter(name="*")] = PAPER_PROTOCOL,
+    selection: Frames = EVERY_FRAME,
+    place: Place = LOCAL,
+) -> None:
+    """
+    Parameters
+    ----------
+    dataset
+        A reference: name or name@version.
+    model
+        A reference: name (its promoted version), name@version or name@latest.
+    """
+    from etch_flows.evaluate import evaluate
+
+    print_evaluation(Store.open(place.store), evaluate(dataset, model, settings, selection, place))
+
+
+def refresh(
+    settings: Source,
+    *,
+    name: str,
+    model: str | None = None,
+    start: Start = None,
+    minutes: float = DEFAULT_TRAINING.minutes,
+    selection: Frames = EVERY_FRAME,
+    place: Place = LOCAL,
+) -> None:
+    """
+    Parameters
+    ----------
+    name
+        The dataset to create or update.
+    model
+        The model to fine-tune and evaluate. By default it has the dataset's name.
+    start
+        The weights to start from. By default the model's promoted version, or else the shipped weights.
+    minutes
+        How long to train, if there are new training frames.
+    """
+    from etch_flows.refresh import refresh
+
+    refreshed = refresh(name, settings, model, TrainingSettings(start=start, minutes=minutes), selection, place)
+    store = Store.open(place.store)
+    print_preprocessed(refreshed.preprocessed)
+    if refreshed.trained:
+        print_trained(store, refreshed.trained)
+    else:
+        print("Nothing new to train on.")
+    if refreshed.evaluation:
+        print_evaluation(store, refreshed.evaluation)
+    else:
+        print("No val frames to evaluate.")
+
+
+def print_preprocessed(result: "Preprocessed") -> None:
+    dataset = result.dataset
+    news = f"is new, with {result.computed:,} frames computed" if result.is_new else "is unchanged"
+    print(f"{dataset.reference} {news}: {dataset_summary(dataset)}")
+    print_some("Set aside", [f"{problem.frame_id}: {problem.reason}" for problem in dataset.set_aside])
+    print_some("Missing from the published split", dataset.source.missing)
+
+
+def print_trained(store: Store, model: ModelVersion) -> None:
+    is_promoted = promoted_version(store, model.name) == model.version
+    advice = "and promoted" if is_promoted else f"but not promoted; `etch promote {model.reference}` does that"
+    print(f"{model.reference} is trained, {advice}.")

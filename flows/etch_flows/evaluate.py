@@ -1,0 +1,36 @@
+"""From a dataset and a model to metrics and a report."""
+
+from etch_core.datasets.selection import EVERY_FRAME, Selection
+from etch_core.evaluation.planning import plan_evaluation
+from etch_core.evaluation.settings import PAPER_PROTOCOL, EvaluationSettings
+from etch_core.store.evaluations import commit_evaluation, find_evaluation
+from etch_core.store.files import Store
+from etch_core.store.leases import job_lease
+from etch_core.store.records import Evaluation
+from etch_core.store.references import SHIPPED
+from etch_flows.cluster import connect
+from etch_flows.resources import LOCAL, Resources
+from etch_tasks.evaluation import fit, infer, metrics, report
+from etch_tasks.orchestrator import flow
+
+
+@flow
+def evaluate(
+    dataset: str,
+    model: str = SHIPPED,
+    settings: EvaluationSettings = PAPER_PROTOCOL,
+    selection: Selection = EVERY_FRAME,
+    resources: Resources = LOCAL,
+) -> Evaluation:
+    """Infers, fits, scores and reports. An evaluation that is already stored is returned as it is."""
+    store = Store.open(resources.store)
+    with job_lease(store):
+        plan = plan_evaluation(store, dataset, model, settings, selection)
+        if finished := find_evaluation(store, plan.id):
+            return finished
+        with connect(resources, store, len(plan.jobs)) as workers:
+            workers.map(infer, [job.inference for job in plan.jobs], "Inferring", plan.frames, "frames")
+            workers.map(fit, plan.jobs, "Fitting", plan.frames, "frames")
+            evaluation = workers.run(metrics, plan)
+            workers.run(report, plan, evaluation=evaluation)
+        return commit_evaluation(store, evaluation)

@@ -1,0 +1,50 @@
+"""From a source of scans to a dataset version."""
+
+from dataclasses import dataclass
+
+from etch_core.datasets.assembling import commit_dataset
+from etch_core.datasets.building import BuiltShard
+from etch_core.datasets.selection import EVERY_FRAME, Selection
+from etch_core.datasets.settings import DatasetSettings
+from etch_core.datasets.survey import survey_source
+from etch_core.store.bodies import store_body
+from etch_core.store.files import Store
+from etch_core.store.leases import job_lease
+from etch_core.store.records import DatasetVersion
+from etch_core.store.references import check_name
+from etch_flows.cluster import connect
+from etch_flows.resources import LOCAL, Resources
+from etch_tasks.orchestrator import flow
+from etch_tasks.preprocessing import preprocess_shard
+
+
+@dataclass(frozen=True)
+class Preprocessed:
+    dataset: DatasetVersion
+    is_new: bool
+    computed: int
+    """Frames that were read from the source in this run."""
+
+
+@flow
+def preprocess(
+    name: str, settings: DatasetSettings, selection: Selection = EVERY_FRAME, resources: Resources = LOCAL
+) -> Preprocessed:
+    """Builds the shards of new and changed frames, and commits a version if anything changed."""
+    check_name(name)
+    store = Store.open(resources.store, create=True)
+    with job_lease(store):
+        survey = survey_source(store, name, settings, selection)
+        for model in survey.models:
+            store_body(store, model)
+
+        built = {plan.key: BuiltShard(plan.previous) for plan in survey.plans if plan.previous}
+        if todo := survey.unfinished:
+            frames = sum(len(plan.frames) for plan in todo)
+            with connect(resources, store, len(todo)) as workers:
+                results = workers.map(preprocess_shard, todo, "Preprocessing", frames, "frames", source=survey.source)
+            built |= {plan.key: result for plan, result in zip(todo, results, strict=True)}
+
+        shards = [built[plan.key] for plan in survey.plans]
+        dataset = commit_dataset(store, name, survey.record, survey.recipe, shards, settings.max_bad_share)
+    return Preprocessed(dataset, is_new=dataset != survey.last, computed=sum(shard.computed for shard in shards))

@@ -1,0 +1,24 @@
+"""From datasets to a model version."""
+
+from etch_tasks.training import train_model
+
+from etch_core.store.files import Store
+from etch_core.store.leases import job_lease
+from etch_core.store.lineage import DEFAULT_TRAINING, TrainingSettings, commit_model, plan_training
+from etch_core.store.records import ModelVersion
+from etch_flows.cluster import connect
+from etch_flows.resources import LOCAL, Resources
+from etch_tasks.orchestrator import flow
+
+
+@flow
+def train(
+    name: str, data: list[str], settings: TrainingSettings = DEFAULT_TRAINING, resources: Resources = LOCAL
+) -> ModelVersion:
+    """Trains on the train split of each dataset, given as `reference` or `reference:weight`."""
+    store = Store.open(resources.store)
+    with job_lease(store):
+        plan = plan_training(store, name, data, settings)
+        with connect(resources, store, 1) as workers:
+            [trained] = workers.map(train_model, [plan], "Training", 60 * settings.minutes, "seconds")
+        return commit_model(store, plan, trained)

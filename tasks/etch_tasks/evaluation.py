@@ -1,0 +1,30 @@
+from etch_core.evaluation.fitting import fit_shard
+from etch_core.evaluation.inference import infer_shard
+from etch_core.evaluation.planning import EvaluationPlan, FitJob, InferenceJob
+from etch_core.evaluation.scores import score_evaluation
+from etch_core.reports.evaluation import render_report
+from etch_core.store.files import Store
+from etch_core.store.records import Evaluation
+from etch_tasks.orchestrator import stage
+from etch_tasks.progress import Reporter
+
+
+@stage
+def infer(store: Store, job: InferenceJob, advance: Reporter) -> str:
+    return store.locate(infer_shard(store, job, advance))
+
+
+@stage
+def fit(store: Store, job: FitJob, advance: Reporter) -> str:
+    return store.locate(fit_shard(store, job, advance))
+
+
+@stage
+def metrics(store: Store, job: EvaluationPlan) -> Evaluation:
+    return score_evaluation(store, job)
+
+
+@stage
+def report(store: Store, job: EvaluationPlan, evaluation: Evaluation) -> str:
+    store.create(evaluation.report_path, render_report(store, job, evaluation).encode())
+    return store.locate(evaluation.report_path)

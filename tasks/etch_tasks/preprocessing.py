@@ -1,0 +1,11 @@
+from etch_core.datasets.building import BuiltShard, build_shard
+from etch_core.datasets.planning import ShardPlan
+from etch_core.datasets.source import Source
+from etch_core.store.files import Store
+from etch_tasks.orchestrator import stage
+from etch_tasks.progress import Reporter
+
+
+@stage
+def preprocess_shard(store: Store, job: ShardPlan, advance: Reporter, source: Source) -> BuiltShard:
+    return build_shard(store, source, job, advance)
