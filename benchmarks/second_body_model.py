@@ -16,7 +16,6 @@ from etch_core.body.posing import pose_body
 from etch_core.body.skeleton import BODY_JOINTS, HAND_JOINTS, JOINT, PARENTS, hands_pose, mirror_pose
 from etch_core.mesh import Mesh, SurfacePoints, lengths, unit
 
-BETAS = 16
 SMPLX_VERTEX_COUNT = 10_475
 # The 22 body joints are the same in each family. These are the others, by the open body's joints that they replace.
 _FINGERS = list(range(BODY_JOINTS, BODY_JOINTS + 2 * HAND_JOINTS))
@@ -76,6 +75,24 @@ def second_body(model_type: ModelType = "smpl", gender: Gender = "neutral") -> B
     )
 
 
+def smpl_arrays(model: BodyModel, smplx_betas: int = 300) -> dict[str, np.ndarray]:
+    """The model under the keys of the published files. SMPL-X has 300 betas or 10, and then its expressions."""
+    shapedirs = model.shapedirs
+    if model.model_type == "smplx":
+        shapedirs = np.full((len(model.template), 3, {10: 20, 300: 400}[smplx_betas]), 0.01, np.float32)
+        unused = max(smplx_betas - model.shapedirs.shape[2], 0)
+        shapedirs[..., :smplx_betas] = np.pad(model.shapedirs[..., :smplx_betas], [(0, 0), (0, 0), (0, unused)])
+    return {
+        "v_template": model.template,
+        "f": model.faces.astype(np.uint32),
+        "shapedirs": shapedirs,
+        "posedirs": model.posedirs,
+        "J_regressor": model.joint_regressor,
+        "weights": model.skinning_weights,
+        "kintree_table": np.array([model.parents, np.arange(len(model.parents))]).astype(np.uint32),
+    }
+
+
 @cache
 def _remesh(vertex_count: int) -> tuple[SurfacePoints, Int[np.ndarray, "faces 3"]]:
     """New vertices as points on the open body, in random order, and their faces."""
@@ -106,17 +123,20 @@ def _other_shape_space(
     )
     pose += mirror_pose(pose)
     pose[_FINGERS] = hands_pose(0.15, 0.15)
-    mean = 0.5 * rng.normal(size=BETAS)
+    count = source.shapedirs.shape[2]
+    mean = 0.5 * rng.standard_normal((count,))
     # Ten betas are the usual limit, so the first ten mix among themselves and stay as telling as the open body's.
-    mixing = np.eye(BETAS)
+    mixing = np.eye(count)
     mixing[:10, :10] = np.linalg.qr(rng.normal(size=(10, 10)))[0]
     rest, *others = (pose_body(source, BodyParameters(betas, pose, np.zeros(3))) for betas in [mean, *(mean + mixing)])
     shapedirs = np.stack([pins.interpolate(body.mesh.vertices - rest.mesh.vertices) for body in others], axis=2)
-    shapedirs += np.stack([_waves(on_source.vertices, 0.001, rng) for _ in range(BETAS)], axis=2)
+    sizes_m = np.sqrt(np.square(shapedirs).mean(axis=(0, 1)))
+    shapedirs += np.stack([_waves(on_source.vertices, min(size_m / 4, 0.001), rng) for size_m in sizes_m], axis=2)
     outward = unit(
         on_source.vertices - pins.interpolate(source.skinning_weights @ source.joint_regressor @ source.template)
     )
-    swelling = _waves(on_source.vertices, 0.004, rng)[:, :1] * outward
+    broad, fine = _waves(on_source.vertices, 0.004, rng), _waves(5 * on_source.vertices, 0.002, rng)
+    swelling = (broad + fine)[:, :1] * outward
     everything = np.vstack([pins.interpolate(rest.mesh.vertices) + swelling, rest.joints])
     everything += _waves(everything, 0.005, rng)
     return everything[: len(pins)], shapedirs, everything[len(pins) :]

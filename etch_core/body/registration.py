@@ -1,48 +1,58 @@
 """Finds the open body's landmarks on another model, so that a network trained on one serves the other.
 
-The open body is laid onto the model's template by its joints, then posed and shaped to the surface, then bent smoothly
-the rest of the way. Joints only start the match, since each model puts them centimetres from where the next one does.
+The open body is laid onto the model's template by its joints, then posed, shaped and smoothly bent to its surface.
+Joints only start the match and skinning weights only check it, since each model puts them centimetres from the next.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import igl
 import numpy as np
-import scipy.sparse
-import trimesh
 from jaxtyping import Float, Int
-from scipy.sparse.linalg import splu
+from scipy.sparse.csgraph import shortest_path
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+from trimesh.triangles import closest_point, points_to_barycentric
 
 from etch_core.body.markers import MARKERS, SMPL_MARKER_VERTICES, SMPL_VERTEX_COUNT
 from etch_core.body.model import BodyModel, BodyParameters, open_body
-from etch_core.body.posing import pose_body
+from etch_core.body.posing import PosedBody, pose_body
 from etch_core.body.skeleton import BODY_JOINTS
 from etch_core.errors import InputError
 from etch_core.mesh import Mesh, SurfacePoints, lengths, unit
 
 # Raise this with any change that moves the result: it is part of the cache's key.
-METHOD_VERSION = 0
+METHOD_VERSION = 2
 
 # A network predicts the registered point, so a paper's vertex that is farther from it would pull every fit aside.
 PAPER_VERTEX_TOLERANCE_M = 0.005
-# The median distance of the paper's vertices is about 1 cm on SMPL's mesh, and about 70 cm in any other vertex order.
+# The open body's markers are good to about 1 cm. In another vertex order, the paper's ids miss by most of a metre.
 _SMPL_MESH_TOLERANCE_M = 0.03
 
 _SIZE_RANGE = (0.5, 1.5)
 _MAX_JOINT_GAP_M = 0.12
 _MAX_SURFACE_GAP_M = 0.03
-_MAX_PART_GAP_M = 0.3
+_MAX_BONES_APART = 3
+# Models differ in details such as ears and toes, and the solver's loss ignores a few stray landmarks.
+_MAX_STRAYS = 3
+
 _SMPLX_EYE_JOINTS = [23, 24]
 # In a match, normals at a right angle count like 1.4 times this distance, which keeps thighs and fingers apart.
 _NORMAL_LENGTH_M = 0.03
+_MATCHES_EACH_WAY = 2000
+_STEPS = 14
+# Weaker priors let the body slide to follow small differences of anatomy; stronger ones leave hands and feet behind.
+_PRIOR_STRENGTH = 0.01
+_TURN_SIGMA = 0.2
+_FINGER_TURN_SIGMA = 0.5
+_BUMP_SIGMA_M = 0.015
+_BUMP_RADIUS_M = 0.12
 
 
 def register_landmarks(model: BodyModel, name: str = "The body model") -> SurfacePoints:
     source = open_body()
     try:
         skin = _Surface.of(_skin_in_open_frame(model, source))
-        body = _bend(_pose_and_shape(source, skin), skin)
+        body = _deform(source, skin)
         landmarks = _pin(source.landmarks, body, skin)
         _check_match(model, source, landmarks, body, skin)
     except _MismatchError as error:
@@ -64,14 +74,13 @@ class _Surface:
     mesh: Mesh
     centres: Float[np.ndarray, "faces 3"]
     normals: Float[np.ndarray, "faces 3"]
-    areas: Float[np.ndarray, "faces"]
     tree: KDTree
 
     @classmethod
     def of(cls, mesh: Mesh) -> "_Surface":
-        vectors, centres = mesh.face_vectors(), mesh.vertices[mesh.faces].mean(axis=1)
-        tree = KDTree(np.hstack([centres, _NORMAL_LENGTH_M * unit(vectors)]), balanced_tree=False)
-        return cls(mesh, centres, unit(vectors), lengths(vectors) / 2, tree)
+        normals, centres = unit(mesh.face_vectors()), mesh.vertices[mesh.faces].mean(axis=1)
+        tree = KDTree(np.hstack([centres, _NORMAL_LENGTH_M * normals]), balanced_tree=False)
+        return cls(mesh, centres, normals, tree)
 
     def nearest_faces(
         self, points: Float[np.ndarray, "points 3"], normals: Float[np.ndarray, "points 3"], count: int = 1
@@ -93,26 +102,26 @@ class _Matches:
         return np.asarray((self.offsets * self.normals).sum(axis=1))
 
 
-def _match(mesh: Mesh, skin: _Surface, count: int, tolerance_m: float) -> _Matches:
+def _match(mesh: Mesh, skin: _Surface, samples: Int[np.ndarray, "2 faces"], tolerance_m: float) -> _Matches:
     """Both ways, so that the body neither sticks out of the skin nor stops short of its ends."""
     body = _Surface.of(mesh)
-    from_body, from_skin = _spread(body, count), _spread(skin, count)
+    from_body, from_skin = samples
     faces = np.concatenate([from_body, body.nearest_faces(skin.centres[from_skin], skin.normals[from_skin])])
     partners = np.concatenate([skin.nearest_faces(body.centres[from_body], body.normals[from_body]), from_skin])
     offsets = skin.centres[partners] - body.centres[faces]
     # What only one of the two has, such as the inside of a mouth, finds no near partner and loses its say.
     weights = 1 / (1 + np.square(lengths(offsets) / tolerance_m)) ** 2
-    return _Matches(faces, offsets, unit(body.normals[faces] + skin.normals[partners]), weights / count)
+    return _Matches(faces, offsets, unit(body.normals[faces] + skin.normals[partners]), weights / len(from_body))
 
 
-def _spread(surface: _Surface, count: int) -> Int[np.ndarray, "count"]:
-    """Faces drawn in proportion to their areas."""
-    total = np.cumsum(surface.areas)
-    return np.asarray(np.searchsorted(total, (np.arange(count) + 0.5) / count * total[-1]))
+def _sample_faces(mesh: Mesh) -> Int[np.ndarray, "faces"]:
+    """In proportion to their areas, with no randomness."""
+    total = np.cumsum(lengths(mesh.face_vectors()))
+    return np.asarray(np.searchsorted(total, (np.arange(_MATCHES_EACH_WAY) + 0.5) / _MATCHES_EACH_WAY * total[-1]))
 
 
 def _rest_joints(model: BodyModel) -> Float[np.ndarray, "22 3"]:
-    return np.asarray(model.joint_regressor[:BODY_JOINTS] @ model.template, np.float64)
+    return np.asarray(model.joint_regressor[:BODY_JOINTS] @ model.template.astype(np.float64))
 
 
 def _skin_in_open_frame(model: BodyModel, source: BodyModel) -> Mesh:
@@ -136,58 +145,47 @@ def _skin_in_open_frame(model: BodyModel, source: BodyModel) -> Mesh:
     return skin if faces_outward else Mesh(vertices, np.ascontiguousarray(faces[:, ::-1]))
 
 
-def _pose_and_shape(source: BodyModel, skin: _Surface) -> Mesh:
+def _deform(source: BodyModel, skin: _Surface) -> Mesh:
     """Point-to-plane Gauss-Newton. Both bodies are near the T-pose, so the Jacobian treats all turns as small."""
     joints, betas = len(source.parents), source.shapedirs.shape[2]
     moved_by = np.eye(joints)
     for joint in range(joints - 1, 0, -1):
         moved_by[:, source.parents[joint]] += moved_by[:, joint]
-    face_shares = (source.skinning_weights @ moved_by)[source.faces].mean(axis=1)
-    face_shapedirs = source.shapedirs[source.faces].mean(axis=1)
-    spreads = np.concatenate(
-        [np.full(betas, BETA), np.full(3 * BODY_JOINTS, TURN), np.full(3 * (joints - BODY_JOINTS), FINGER), np.ones(3)]
-    )
-    values = np.zeros(len(spreads))
+    shares = source.skinning_weights @ moved_by
+    bumps = _bumps(source)
+    turn_sigmas = np.where(np.arange(joints) < BODY_JOINTS, _TURN_SIGMA, _FINGER_TURN_SIGMA).repeat(3)
+    sigmas = [np.ones(betas), turn_sigmas, np.full(3 * bumps.shape[1], _BUMP_SIGMA_M), np.ones(3)]
+    precision, values = np.concatenate(sigmas) ** -2.0, np.zeros(sum(map(len, sigmas)))
+    # Views, which follow `values`.
+    shape, pose, heights, transl = np.split(values, np.cumsum([len(block) for block in sigmas[:-1]]))
 
-    def posed() -> tuple[Mesh, np.ndarray]:
-        body = pose_body(source, BodyParameters(values[:betas], values[betas:-3].reshape(-1, 3), values[-3:]))
-        return body.mesh, body.joints
+    def deformed() -> PosedBody:
+        body = pose_body(source, BodyParameters(shape, pose.reshape(-1, 3), transl))
+        return replace(body, mesh=Mesh(body.mesh.vertices + bumps @ heights.reshape(-1, 3), source.faces))
 
-    for tolerance_m in np.geomspace(0.2, 0.03, STEPS):
-        mesh, pivots = posed()
-        matches = _match(mesh, skin, COUNT, tolerance_m)
-        arms = mesh.vertices[source.faces[matches.faces]].mean(axis=1)[:, None] - pivots
-        by_turn = face_shares[matches.faces, :, None] * np.cross(arms, matches.normals[:, None])
-        by_shape = np.einsum("ma,mab->mb", matches.normals, face_shapedirs[matches.faces])
-        jacobian = np.hstack([by_shape, by_turn.reshape(len(arms), -1), matches.normals])
-        weighted = jacobian.T * matches.weights
-        # The prior fades with the tolerance, so that the large parts settle before the small ones move.
-        prior = np.square(PRIOR * tolerance_m / spreads)
+    samples = np.array([_sample_faces(Mesh(source.template, source.faces)), _sample_faces(skin.mesh)])
+    # The priors fade with the tolerance, so that the large parts settle before the details move.
+    for tolerance_m in np.geomspace(0.2, 0.03, _STEPS):
+        body = deformed()
+        matches = _match(body.mesh, skin, samples, tolerance_m)
+        at, normals = source.faces[matches.faces], matches.normals[:, None]
+        levers = body.mesh.vertices[at].mean(axis=1)[:, None] - body.joints
+        blocks = [
+            normals @ source.shapedirs[at].mean(axis=1),
+            shares[at].mean(axis=1)[..., None] * np.cross(levers, normals),
+            bumps[at].mean(axis=1)[..., None] * normals,
+            normals,
+        ]
+        jacobian = np.hstack([block.reshape(len(at), -1) for block in blocks])
+        weighted, prior = jacobian.T * matches.weights, precision * (_PRIOR_STRENGTH * tolerance_m) ** 2
         values += np.linalg.solve(weighted @ jacobian + np.diag(prior), weighted @ matches.gaps_m - prior * values)
-    return posed()[0]
+    return deformed().mesh
 
 
-BETA, TURN, FINGER, STEPS, COUNT, PRIOR = 1.0, 0.1, 0.3, 16, 2000, 0.005
-STIFF = (1e-4, 1e-5, 1e-6)
-
-
-def _bend(body: Mesh, skin: _Surface) -> Mesh:
-    """The smoothest displacement that closes the gaps along the normals, ever less stiff."""
-    vertices, faces = len(body.vertices), len(body.faces)
-    centres = scipy.sparse.csr_array(
-        (np.full(3 * faces, 1 / 3), body.faces.ravel(), 3 * np.arange(faces + 1)), (faces, vertices)
-    )
-    roughness = -igl.cotmatrix(body.vertices, body.faces)
-    bent = body
-    for stiffness in STIFF:
-        matches = _match(bent, skin, 2 * COUNT, 0.03)
-        pulled = centres[matches.faces]
-        weighted = pulled.T * matches.weights
-        step = splu((weighted @ pulled + stiffness * roughness).tocsc()).solve(
-            weighted @ (matches.gaps_m[:, None] * matches.normals)
-        )
-        bent = Mesh(bent.vertices + step, body.faces)
-    return bent
+def _bumps(source: BodyModel) -> Float[np.ndarray, "vertices bumps"]:
+    """Overlapping patches, one for each landmark, which can be moved to shapes that the betas do not reach."""
+    bumps = np.exp(-np.square(cdist(source.template, source.landmarks.interpolate(source.template)) / _BUMP_RADIUS_M))
+    return np.asarray(bumps / np.linalg.norm(bumps, axis=1, keepdims=True))
 
 
 def _pin(landmarks: SurfacePoints, body: Mesh, skin: _Surface) -> SurfacePoints:
@@ -195,30 +193,29 @@ def _pin(landmarks: SurfacePoints, body: Mesh, skin: _Surface) -> SurfacePoints:
     points, candidates = landmarks.interpolate(body.vertices), 16
     nearby = skin.mesh.faces[skin.nearest_faces(points, unit(landmarks.interpolate(body.vertex_normals())), candidates)]
     triangles = skin.mesh.vertices[nearby]
-    closest = trimesh.triangles.closest_point(triangles.reshape(-1, 3, 3), np.repeat(points, candidates, axis=0))
+    closest = closest_point(triangles.reshape(-1, 3, 3), np.repeat(points, candidates, axis=0))
     closest = closest.reshape(len(points), candidates, 3)
     best = np.arange(len(points)), np.nanargmin(lengths(closest - points[:, None]), axis=1)
-    weights = np.clip(trimesh.triangles.points_to_barycentric(triangles[best], closest[best]), 0, 1)
+    weights = np.clip(points_to_barycentric(triangles[best], closest[best]), 0, 1)
     return SurfacePoints(nearby[best], weights / weights.sum(axis=1, keepdims=True))
 
 
 def _check_match(model: BodyModel, source: BodyModel, landmarks: SurfacePoints, body: Mesh, skin: _Surface) -> None:
     gaps_m = lengths(landmarks.interpolate(skin.mesh.vertices) - source.landmarks.interpolate(body.vertices))
-    if not gaps_m.max() < _MAX_SURFACE_GAP_M:
-        raise _MismatchError(
-            f"it has no surface within {100 * _MAX_SURFACE_GAP_M:.0f} cm of {np.sum(~(gaps_m < _MAX_SURFACE_GAP_M))} landmarks"
-        )
-    part_gaps_m = lengths(_part_positions(model, landmarks, source) - _part_positions(source, source.landmarks, source))
-    if strays := np.count_nonzero(part_gaps_m > _MAX_PART_GAP_M):
-        raise _MismatchError(f"its skinning weights tie {strays} landmarks to other parts of the body")
+    if (strays := np.count_nonzero(gaps_m > _MAX_SURFACE_GAP_M)) > _MAX_STRAYS:
+        raise _MismatchError(f"it has no surface within {100 * _MAX_SURFACE_GAP_M:.0f} cm of {strays} landmarks")
+    skeleton = source.parents[:BODY_JOINTS, None] == np.arange(BODY_JOINTS)
+    bones_apart = shortest_path(skeleton, directed=False)[_parts(model, landmarks), _parts(source, source.landmarks)]
+    if (strays := np.count_nonzero(bones_apart > _MAX_BONES_APART)) > _MAX_STRAYS:
+        raise _MismatchError(f"{strays} landmarks land on other parts of it, to judge by its skinning weights")
 
 
-def _part_positions(model: BodyModel, points: SurfacePoints, source: BodyModel) -> Float[np.ndarray, "points 3"]:
-    """The joints that move each point, averaged on one skeleton. Fingers count as the wrist, and the jaw as the head."""
+def _parts(model: BodyModel, points: SurfacePoints) -> Int[np.ndarray, "points"]:
+    """The body joint that moves each point most. Fingers count as the wrist, and the jaw as the head."""
     body_joint = np.arange(len(model.parents))
     for joint in range(BODY_JOINTS, len(model.parents)):
         body_joint[joint] = body_joint[model.parents[joint]]
-    return np.asarray(points.interpolate(model.skinning_weights) @ _rest_joints(source)[body_joint])
+    return np.asarray(body_joint[points.interpolate(model.skinning_weights).argmax(axis=1)])
 
 
 def _prefer_paper_vertices(model: BodyModel, landmarks: SurfacePoints) -> SurfacePoints:

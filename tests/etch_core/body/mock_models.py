@@ -14,7 +14,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from benchmarks.second_body_model import second_body
+from benchmarks.second_body_model import second_body, smpl_arrays
 from etch_core.body.markers import MARKERS, SMPL_MARKER_VERTICES
 from etch_core.mesh import SurfacePoints
 from tests.etch_core.python2_pickles import chumpy_array, chumpy_selection, old_sparse_matrix, python2_pickle
@@ -54,25 +54,12 @@ def _paper_order():
 
 def official_arrays(model):
     """The keys of the published files, with all that the classes of `smplx` ask for. SMPL-X is the 10-beta edition."""
-    arrays = {
-        "v_template": model.template,
-        "f": model.faces.astype(np.uint32),
-        "shapedirs": model.shapedirs,
-        "posedirs": model.posedirs,
-        "J_regressor": model.joint_regressor,
-        "weights": model.skinning_weights,
-        "kintree_table": np.array([model.parents, np.arange(len(model.parents))]).astype(np.uint32),
-    }
+    arrays = smpl_arrays(model, smplx_betas=10)
     if model.has_hands:
         for side in "lr":
             arrays |= {f"hands_components{side}": np.eye(45), f"hands_mean{side}": np.full(45, 0.1)}
     if model.model_type == "smplx":
-        expressions = np.full((len(model.template), 3, 10), 0.01, np.float32)
-        arrays |= {
-            "shapedirs": np.concatenate([model.shapedirs[..., :10], expressions], axis=2),
-            "lmk_faces_idx": np.arange(51),
-            "lmk_bary_coords": np.full((51, 3), 1 / 3),
-        }
+        arrays |= {"lmk_faces_idx": np.arange(51), "lmk_bary_coords": np.full((51, 3), 1 / 3)}
     return arrays
 
 
@@ -106,7 +93,7 @@ def write_files(folder, contents):
 
 def write_archive(path, contents):
     """A .zip or a .tar.xz."""
-    if path.suffix == ".zip":
+    if path.suffix.lower() == ".zip":
         with zipfile.ZipFile(path, "w") as archive:
             for name, data in contents.items():
                 archive.writestr(name, data)
