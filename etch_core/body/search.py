@@ -75,14 +75,14 @@ def find_model_files(location: str) -> tuple[ModelFile, ...]:
         return ()
     except InputError:
         raise
-    except (OSError, ValueError, ImportError) as error:
+    except Exception as error:  # Each file system has errors of its own.
         raise InputError(f"Cannot look for a body model in {location}: {error}") from error
     # SMPL-X ships each model twice, and the npz is a fifth of the size.
     npz_stems = {file.name[:-4].lower() for file in found if file.name.lower().endswith(".npz")}
     found = [file for file in found if file.name.lower().removesuffix(".pkl") not in npz_stems]
     if len(found) > MAX_MODEL_FILES:
         raise InputError(f"{location} has over {MAX_MODEL_FILES} pkl and npz files. Name the body model's own folder.")
-    return tuple(sorted(found, key=lambda file: file.name))
+    return tuple(sorted(set(found), key=lambda file: file.name))
 
 
 def _search_folder(filesystem: fsspec.AbstractFileSystem, root: str) -> list[ModelFile]:
