@@ -20,7 +20,7 @@ from etch_core.scans.geometry import cut_off
 # Stands for a cell that is not a number, which is an error only where a format needs that cell.
 WORD = float(np.finfo(np.float64).min)
 _POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
-_NEWLINE, _QUOTE, _HASH, _PLUS, _COMMA, _MINUS, _DOT, _SLASH, _ZERO, _NINE, _E = b'\n"#+,-./09e'
+_TAB, _NEWLINE, _SPACE, _QUOTE, _HASH, _PLUS, _COMMA, _MINUS, _DOT, _SLASH, _ZERO, _NINE, _E = b'\t\n "#+,-./09e'
 _LOWER_CASE = 0x20
 
 
@@ -42,7 +42,7 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The lines of a block that hold something. Row `i` is `cells[starts[i] : starts[i] + sizes[i]]`."""
+    """The lines of a block that hold something. Row `i` is `sizes[i]` cells from `starts[i]` on."""
 
     block: Block
     first_line: int
@@ -89,7 +89,7 @@ class Rows:
         texts = self.block.text.splitlines()
         evidence = f"line {self.first_line + line} {complaint}: {texts[line].decode()[:80]!r}"
         if self.block.cut_short and line == len(texts) - 1:
-            raise cut_off(evidence)
+            raise InputError(f"{evidence}. The file ends there, so it may be cut off. If so, copy or export it again.")
         raise InputError(f"{evidence}. Correct or remove that line.")
 
 
@@ -113,17 +113,15 @@ def text_blocks(file: IO[bytes]) -> Iterator[Block]:
 
 
 def parse_rows(
-    blocks: Iterable[Block], *, keywords: Sequence[str] = (), separators: str = "", first_line: int = 1
+    blocks: Iterable[Block], *, keywords: Sequence[str] = (), delimiter: str = "", first_line: int = 1
 ) -> Iterator[Rows]:
-    """Cells are split at blanks and `separators`, and a decimal mark is a dot or a comma. `#` starts a comment.
+    """Cells are split at the delimiter, or else at blanks. The decimal mark is a dot or a comma; `#` starts a comment.
 
     With `keywords`, each line starts with a word. Only lines with one of these are parsed, and `4/5/6` reads as 4.
     """
-    is_separator = np.zeros(256, bool)
-    is_separator[list(f" \t{separators}".encode())] = True
     codes = np.array([keyword_code(word) for word in keywords], np.int64)
     for block in blocks:
-        cells, table, line_count = _parse(np.frombuffer(block.text, np.uint8), is_separator, codes)
+        cells, table, line_count = _parse(np.frombuffer(block.text, np.uint8), keyword_code(delimiter), codes)
         yield Rows(block, first_line, cells, table[:, 0], table[:, 1], table[:, 2], table[:, 3])
         first_line += line_count
 
@@ -158,41 +156,48 @@ def _check_last_number(text: str) -> None:
 
 @kernel
 def _parse(
-    text: UInt8[np.ndarray, "bytes"], is_separator: np.ndarray, keywords: Int[np.ndarray, "keywords"]
+    text: UInt8[np.ndarray, "bytes"], delimiter: int, keywords: Int[np.ndarray, "keywords"]
 ) -> tuple[Float[np.ndarray, "cells"], Int[np.ndarray, "rows 4"], int]:
     """The text ends with a line end, which stops every inner loop. The table holds start, size, line and keyword."""
-    cells = np.empty(len(text) // 2 + 1)
+    is_blank, ends_cell = np.zeros(256, np.bool_), np.zeros(256, np.bool_)
+    is_blank[_SPACE] = is_blank[_TAB] = True
+    ends_cell[_SPACE] = ends_cell[_TAB] = delimiter == 0
+    is_blank[delimiter] = False
+    ends_cell[delimiter] = ends_cell[_NEWLINE] = ends_cell[_HASH] = True
+    cells = np.empty(len(text))
     table = np.empty((len(text) // 2 + 1, 4), np.int64)
     at = cell = row = line = 0
     while at < len(text):
-        start, keyword, wanted = cell, 0, len(keywords) == 0
+        start, filled, keyword, wanted = cell, cell, 0, len(keywords) == 0
         if not wanted:
-            while is_separator[text[at]]:
+            while is_blank[text[at]]:
                 at += 1
-            while text[at] != _NEWLINE and not is_separator[text[at]]:
+            while not ends_cell[text[at]]:
                 keyword = keyword << 8 | text[at] | _LOWER_CASE
                 at += 1
             for code in keywords:
                 wanted |= keyword == code
         while wanted:
-            while is_separator[text[at]]:
+            while is_blank[text[at]]:
                 at += 1
             if text[at] == _NEWLINE or text[at] == _HASH:
                 break
             quoted = text[at] == _QUOTE
             first = at + quoted
-            number, at = _number(text, first, quoted or not is_separator[_COMMA])
-            end = at
+            number, end = _number(text, first, quoted or delimiter != _COMMA)
+            at = end
             while quoted and text[at] != _NEWLINE and text[at] != _QUOTE:
                 at += 1
-            if quoted and at == end and text[at] == _QUOTE:
-                at = end = at + 1
-            while text[at] != _NEWLINE and not is_separator[text[at]]:
+            is_empty, is_whole = at == first and (quoted or ends_cell[text[at]]), at == end
+            at += quoted and text[at] == _QUOTE
+            while not ends_cell[text[at]]:
+                is_whole &= is_blank[text[at]]
                 at += 1
-            if text[at - 1] == _QUOTE and at == first + 1:
-                continue
-            cells[cell] = number if at == end or (keyword != 0 and text[end] == _SLASH) else WORD
+            at += text[at] == delimiter
+            cells[cell] = number if is_whole or (keyword != 0 and text[end] == _SLASH) else WORD
             cell += 1
+            filled = filled if is_empty else cell
+        cell = filled
         while text[at] != _NEWLINE:
             at += 1
         if cell > start or keyword != 0:

@@ -82,7 +82,7 @@ def _check_points(shape: tuple[int, ...], dtype: np.dtype) -> None:
 
 def read_array(file: IO[bytes], size: int, *, points: bool = False) -> np.ndarray:
     """Checks the header first, since a small archive can unpack to any size. Pickled objects read as no values."""
-    if size < 64:
+    if size < 128:
         raise cut_off("it ends within its header")
     read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(file)
