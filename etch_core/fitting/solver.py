@@ -182,7 +182,8 @@ def _descend(
     _copy_unknowns(rig, unknowns, betas, pose, transl, False)
     jacobian, weights, weighted = np.empty((count, 3, size)), np.empty(count), np.empty((3, 3))
     # The last column holds the errors, so one product gives the normal matrix and the gradient.
-    system = np.empty((count, 3, size + 1))
+    # Single precision only bends a step a little: the errors that steer the next one are exact.
+    system = np.empty((count, 3, size + 1), np.float32)
     posed = pose_rig(rig, betas, pose, transl)
     errors, squares = _whitened_errors(posed.markers, targets, whitening)
     damping = 1e-4
@@ -200,7 +201,7 @@ def _descend(
                     weighted[i, j] = root * whitening[marker, i, j]
             multiply(weighted, jacobian[marker], system[marker])
         rows = system.reshape(3 * count, size + 1)
-        normal = np.dot(rows.T, rows)
+        normal = np.dot(rows.T, rows).astype(np.float64)
         gradient = normal[size, :size]
         for i in range(size):
             normal[i, i] += variance * prior[i]
@@ -221,7 +222,7 @@ def _descend(
             if gain >= 0:
                 moved = math.sqrt(gain / len(present))
                 posed, errors, squares, unknowns, trial = tried, tried_errors, tried_squares, trial, unknowns
-                damping = max(damping / 10, 1e-7)
+                damping = max(damping / 10, 1e-6)
                 break
             damping *= 10
         if moved < max(min(_SETTLED_M, math.sqrt(variance)), 0.25 * math.sqrt(variance)) and iteration >= 2:

@@ -1,0 +1,84 @@
+"""The `fast` recipe: vote for the markers, fit the open body, then refine its landmarks and fit again, several times."""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from pydantic import BaseModel, ConfigDict, Field
+from torch import nn
+
+from etch_core.body.model import BodyParameters, open_body
+from etch_core.fitting.markers import MarkerEstimates
+from etch_core.fitting.solver import fit_markers
+from etch_core.networks.fast.coarse import SIGNS, CoarseNetwork, coarse_view, patch_seeds, principal_axes
+from etch_core.networks.fast.patches import coordinate_rows
+from etch_core.networks.fast.refiner import RefinerNetwork, refiner_view
+from etch_core.networks.interface import Prediction
+from etch_core.targets.field import TightnessField
+
+REFINEMENTS = 5
+_AGREEMENT_M = 0.05
+
+
+class FastSize(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    width: int = Field(128, ge=8, le=1024, multiple_of=4)
+    coarse_layers: int = Field(6, ge=1, le=24)
+    refiner_layers: int = Field(5, ge=1, le=24)
+
+
+def step_towards(markers: MarkerEstimates, fit: BodyParameters | None) -> BodyParameters:
+    """A rough fit is enough between refinements: the refiner needs frames to look in, not the last millimetre."""
+    return fit_markers(open_body(), markers, start=fit, max_steps=3 if fit is None else 2).parameters
+
+
+class FastNetwork(nn.Module):
+    def __init__(self, size: FastSize) -> None:
+        super().__init__()
+        self.size = size
+        self.coarse = CoarseNetwork(size.width, size.coarse_layers)
+        self.refiner = RefinerNetwork(size.width, size.refiner_layers, len(open_body().landmarks))
+
+    @torch.inference_mode()
+    def predict(self, points: Float[np.ndarray, "points 3"]) -> Prediction:
+        centre = points.mean(axis=0, dtype=np.float64)
+        rows = coordinate_rows(points - centre)
+        markers, fit = self._vote(rows), None
+        for _ in range(REFINEMENTS):
+            fit = step_towards(markers, fit)
+            view = refiner_view(rows, fit)
+            moves, log_sigma = self.refiner(self._batch([view.placement]), self._batch([view.features]))
+            markers = view.estimates(moves[0].cpu().numpy(), log_sigma[0].cpu().numpy())
+        markers = MarkerEstimates(markers.positions + centre, markers.whitening)
+        return Prediction(markers, lambda: _field_of_body(points, markers))
+
+    def _vote(self, rows: Float[np.ndarray, "3 points"]) -> MarkerEstimates:
+        """Asks in all four sign choices, which makes the answer turn with the scan, and follows the surest."""
+        seeds, axes = patch_seeds(rows), principal_axes(rows)
+        views = [coarse_view(rows, seeds, signs[:, None] * axes) for signs in SIGNS]
+        votes = self.coarse(
+            self._batch([view.centres for view in views]), self._batch([view.features for view in views])
+        )
+        positions = votes.markers.cpu().numpy() @ np.array([view.axes for view in views])
+        log_sigma = votes.log_sigma.cpu().numpy()
+        surest = log_sigma.mean(axis=1).argmin()
+        disagreement = np.square(positions - positions[surest]).sum(axis=2).mean(axis=1, keepdims=True)
+        agreement = 1 / (1 + disagreement / _AGREEMENT_M**2) ** 2
+        precision = agreement * np.exp(-2 * log_sigma)
+        mean = (precision[..., None] * positions).sum(axis=0) / precision.sum(axis=0)[:, None]
+        return MarkerEstimates.isotropic(mean, np.sqrt(agreement.sum() / precision.sum(axis=0)))
+
+    def _batch(self, arrays: list[np.ndarray]) -> torch.Tensor:
+        return torch.from_numpy(np.stack(arrays)).to(self.refiner.identity.device)
+
+
+def _field_of_body(points: Float[np.ndarray, "points 3"], markers: MarkerEstimates) -> TightnessField:
+    """Every point's vector to the refined body, with the labels and confidence of where it ends."""
+    # Imported here, so that training and fitting run on a host without the geometry libraries.
+    from etch_core.body.posing import pose_body
+    from etch_core.targets.ground_truth import closest_point_field
+
+    body = open_body()
+    return closest_point_field(
+        pose_body(body, fit_markers(body, markers).parameters).mesh, body.marker_vertices, points
+    )

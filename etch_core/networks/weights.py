@@ -1,0 +1,41 @@
+"""Networks as safetensors files, which name their recipe and size in their metadata."""
+
+import json
+from importlib.resources import files
+
+import safetensors.torch
+from pydantic import ValidationError
+from safetensors import SafetensorError
+
+from etch_core.errors import InputError
+from etch_core.networks.fast.network import FastNetwork, FastSize
+
+# Raise this when old tensors would mean something else: other features, other frames or other landmarks.
+WEIGHTS_FORMAT = 1
+
+
+def shipped_weights() -> bytes:
+    return (files("etch_core") / "assets" / "fast.safetensors").read_bytes()
+
+
+def save_network(network: FastNetwork) -> bytes:
+    description = {"format": WEIGHTS_FORMAT, "recipe": "fast", "size": network.size.model_dump()}
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    return safetensors.torch.save(tensors, metadata={"etch": json.dumps(description)})
+
+
+def load_network(weights: bytes) -> FastNetwork:
+    try:
+        tensors = safetensors.torch.load(weights)
+        # The library reads metadata only from a path. The header is JSON, after its length in eight bytes.
+        header = json.loads(weights[8 : 8 + int.from_bytes(weights[:8], "little")])
+        description = json.loads(header["__metadata__"]["etch"])
+        known = description["format"] == WEIGHTS_FORMAT and description["recipe"] == "fast"
+        if known:
+            network = FastNetwork(FastSize(**description["size"]))
+            network.load_state_dict(tensors)
+    except (SafetensorError, KeyError, RuntimeError, ValidationError) as error:
+        raise InputError(f"The model's weights are damaged or were not made by `etch train`: {error}") from error
+    if not known:
+        raise InputError(f"The model's weights ({description}) come from a newer release. Upgrade etch to use them.")
+    return network.eval()

@@ -1,0 +1,62 @@
+"""Train the shipped weights from scratch, on generated people alone. `make weights` runs this."""
+
+import multiprocessing
+import time
+from pathlib import Path
+
+import cyclopts
+import numpy as np
+import torch
+
+from etch_core.networks.fast.network import FastNetwork, FastSize
+from etch_core.networks.weights import save_network
+from etch_core.training.run import LEARNING_RATE, CurvePoint, optimise
+from scripts.example_cache import CachedSupply, chunk_paths, fill
+
+SHIPPED = Path(__file__).parents[1] / "etch_core" / "assets" / "fast.safetensors"
+
+
+def main(
+    minutes: float = 110,
+    frames: int = 100_000,
+    cache: Path = Path("build/examples"),
+    out: Path = SHIPPED,
+    fuse: bool = False,
+) -> None:
+    """One core trains while another generates the frames.
+
+    Parameters
+    ----------
+    frames
+        How many people to generate. Each takes 66 kB, on disk and in memory.
+    cache
+        Keeps the generated frames for the next run, and the latest checkpoint.
+    fuse
+        Train faster through torch.compile, which needs a C++ compiler.
+    """
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    paths = chunk_paths(cache, frames)
+    fill(paths[:2])
+    generator = multiprocessing.get_context("spawn").Process(target=fill, args=(paths,), daemon=True)
+    generator.start()
+    network, supply, rng = FastNetwork(FastSize()), CachedSupply(paths), np.random.default_rng(0)
+    if fuse:
+        network.coarse.compile(dynamic=False)
+        network.refiner.compile(dynamic=False)
+
+    def report(point: CurvePoint) -> None:
+        print(
+            f"{time.strftime('%X')} {point.seconds / 60:5.1f} min  {point.samples:7} samples of {len(supply.examples)}"
+            f"  loss {point.loss:.3f}  coarse {100 * point.coarse_error_m:.2f} cm"
+            f"  refined {100 * point.refined_error_m:.2f} cm",
+            flush=True,
+        )
+        (cache / "checkpoint.part").write_bytes(save_network(network))
+        (cache / "checkpoint.part").replace(cache / "checkpoint.safetensors")
+
+    out.write_bytes(optimise(network, lambda: supply.draw(rng), rng, LEARNING_RATE, minutes, report).weights)
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)
