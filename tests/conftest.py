@@ -37,6 +37,7 @@ def pytest_configure(config):
         del os.environ[name]
     os.environ |= {
         "PREFECT_HOME": home.name,
+        "XDG_CACHE_HOME": home.name,
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{_free_port()}",
         "AWS_ACCESS_KEY_ID": "dummy",
         "AWS_SECRET_ACCESS_KEY": "dummy",

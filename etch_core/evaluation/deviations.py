@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from etch_core.evaluation.planning import EvaluationPlan
 from etch_core.evaluation.settings import PAPER_BETAS, PAPER_POINTS
-from etch_core.store.references import SHIPPED, Reference
+from etch_core.store.references import Reference
 
 _PAPER_KINDS = ("cape", "4d-dress", "etch")
 
@@ -26,10 +26,9 @@ def deviations(plan: EvaluationPlan) -> Iterator[str]:
         yield f"The fitted body is {'the open body' if model_type == 'open' else model_type.upper()}, not SMPL."
     if model_type != "open" and any(gender != body.gender for gender, body in plan.body_for_gender.items()):
         yield "The neutral body model was fitted, not that of each frame's true gender."
-    if model is None or SHIPPED in model.ancestors:
-        yield "Pretraining: the model has learnt from synthetic people, and the paper's model has not."
-    elif model.ancestors:
-        yield f"Pretraining: the model was started from {model.ancestors[0]}, not from scratch."
+    if model is None or model.ancestors:
+        start = f" It was fine-tuned from {model.ancestors[0]}." if model else ""
+        yield f"Pretraining: the model has learnt from synthetic people, and the paper's has not.{start}"
     if model and (others := {Reference.parse(data.dataset).name for data in model.data} - {dataset.name}):
         yield f"The model was trained on other data: {', '.join(sorted(others))}."
     if plan.seen_sequences:

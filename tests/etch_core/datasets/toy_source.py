@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
+import torch
 
 from etch_core.body.model import BodyParameters, open_body
 from etch_core.body.posing import pose_body
@@ -14,6 +15,8 @@ from etch_core.datasets.rows import to_rows
 from etch_core.datasets.source import Frame, FrameRef, TrueBody
 from etch_core.errors import InputError
 from etch_core.mesh import Mesh
+from etch_core.networks.fast.network import FastNetwork, FastSize
+from etch_core.networks.weights import save_network
 from etch_core.store.lineage import TrainedFiles, TrainingSettings, commit_model, plan_training
 from etch_core.store.records import ShardSettings, SourceRecord
 from etch_core.store.tables import read_table
@@ -73,6 +76,13 @@ def build_dataset(store, source, name="data", *, kind="folder", points=500, bodi
 
 def rows_of(store, dataset):
     return [row for shard in dataset.shards for row in to_rows(read_table(store, shard.file))]
+
+
+@cache
+def untrained_weights():
+    """A network too small to be any good, and so quick."""
+    torch.manual_seed(0)
+    return save_network(FastNetwork(FastSize(width=16, coarse_layers=1, refiner_layers=1)))
 
 
 def record_model(store, name, data, start=None, weights=b"weights"):

@@ -1,0 +1,52 @@
+import pandas as pd
+
+from etch_core.store.evaluations import all_evaluations
+from etch_core.store.files import Store
+from etch_core.store.models import load_weights
+from etch_core.store.tables import read_table
+from etch_core.store.versions import models
+from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref, untrained_weights
+
+BRIEFLY = ("--minutes", 0.001)
+
+
+def test_a_refresh_on_s3_does_only_what_is_new(etch, s3_url, monkeypatch):
+    monkeypatch.setenv("ETCH_STORE", s3_url)
+    store = Store.open(create=True)
+    build_dataset(store, {ref(split="train"): padded_person()})
+    record_model(store, "small", ["data"], weights=untrained_weights())
+
+    def refresh(frames, *options):
+        return etch("refresh", "synthetic", "--name", "people", "--frames", frames, *BRIEFLY, *options)
+
+    first = refresh(5, "--from", "small")
+    assert "people@1 is trained, and promoted" in first
+    assert "people@1 on people@1: V2V" in first
+    assert load_weights("people") != untrained_weights()
+
+    again = refresh(5)
+    assert "people@1 is unchanged" in again
+    assert "Nothing new to train on" in again
+    assert len(all_evaluations(store)) == 1
+
+    grown = refresh(9)
+    assert "people@2 is trained, but not promoted" in grown
+    assert "people@2 on people@2: V2V" in grown
+    assert models(store).resolve("people@2").ancestors == ("people@1", "small@1")
+
+    assert "was trained on 2 of these sequences" in etch(
+        "evaluate", "people", "--model", "people@2", "--split", "train", fails=True
+    )
+    assert "Removed 0 files" in etch("gc")
+
+
+def test_training_from_scratch_on_weighted_datasets(etch, store):
+    for name in ("one", "two"):
+        build_dataset(store, {ref(name, split="train"): padded_person()}, name, points=2500)
+
+    etch("train", "one:3", "two@1", "--name", "mixed", *BRIEFLY)
+
+    model = models(store).resolve("mixed")
+    assert [(data.dataset, data.weight) for data in model.data] == [("one@1", 3), ("two@1", 1)]
+    assert model.ancestors == ()
+    assert pd.notna(read_table(store, model.curves)["loss"].to_pylist()).all()
