@@ -74,10 +74,6 @@ class EvaluationPlan:
         protocol = self.protocol.model_dump(mode="json")
         return content_key(self.dataset.reference, self.weights.reference, protocol, [job.path for job in self.jobs])
 
-    @property
-    def frames(self) -> int:
-        return sum(len(job.inference.frame_ids) for job in self.jobs)
-
 
 def plan_evaluation(
     store: Store, dataset_reference: str, model_reference: str, settings: EvaluationSettings, selection: Selection

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import dask.config
 from dask.system import CPU_COUNT
 from distributed import LocalCluster, as_completed
 from distributed.comm import get_address_host
@@ -21,6 +22,11 @@ from etch_tasks.progress import Reporter
 
 Result = TypeVar("Result")
 _WORKER_BYTES = 2 << 30
+_LOCAL_CONFIG = {
+    # Dask's own value has the allocator return every large array to the system, which then clears its pages anew.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    "distributed.worker.profile.enabled": False,
+}
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
@@ -30,16 +36,19 @@ def shared_cluster(resources: Resources, most_workers: int = CPU_COUNT) -> Itera
     if resources.scheduler:
         yield resources
         return
-    with LocalCluster(
-        n_workers=resources.workers or max(1, min(most_workers, CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES)),
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        # Dask would give each worker an equal share, and kill the one that trains for using more.
-        memory_limit=0,
-        silence_logs=logging.CRITICAL,
-    ) as cluster:
+    with (
+        dask.config.set(_LOCAL_CONFIG),
+        LocalCluster(
+            n_workers=resources.workers or max(1, min(most_workers, CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES)),
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            # Dask would give each worker an equal share, and kill the one that trains for using more.
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
         yield resources.model_copy(update={"scheduler": cluster.scheduler_address})
 
 

@@ -28,9 +28,12 @@ def evaluate(
         plan = plan_evaluation(store, dataset, model, settings, selection)
         if finished := find_evaluation(store, plan.id):
             return finished
-        with connect(resources, store, len(plan.jobs)) as workers:
-            workers.map(infer, [job.inference for job in plan.jobs], "Inferring", plan.frames, "frames")
-            workers.map(fit, plan.jobs, "Fitting", plan.frames, "frames")
+        fitted = store.list("fits")
+        todo = [job for job in plan.jobs if job.path not in fitted]
+        with connect(resources, store, len(todo)) as workers:
+            if frames := sum(len(job.inference.frame_ids) for job in todo):
+                workers.map(infer, [job.inference for job in todo], "Inferring", frames, "frames")
+                workers.map(fit, todo, "Fitting", frames, "frames")
             evaluation = workers.run(metrics, plan)
             workers.run(report, plan, evaluation=evaluation)
         return commit_evaluation(store, evaluation)

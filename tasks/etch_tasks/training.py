@@ -13,6 +13,11 @@ from etch_tasks.orchestrator import stage
 from etch_tasks.progress import Reporter
 
 
+class _Replay(GeneratedSupply):
+    # The trainer draws under mixed precision, which must not reach the posing of a true body.
+    draw = torch.autocast("cpu", enabled=False)(GeneratedSupply.draw)
+
+
 @stage
 def train_model(store: Store, job: TrainingPlan, advance: Reporter, threads: int | None) -> TrainedFiles:
     """With no `threads`, the worker's own setting stands."""
@@ -33,7 +38,7 @@ def train_model(store: Store, job: TrainingPlan, advance: Reporter, threads: int
         start=store.read_checked(job.start.file) if job.start else None,
         minutes=job.settings.minutes,
         seed=job.settings.seed,
-        replay=GeneratedSupply() if job.start else None,
+        replay=_Replay() if job.start else None,
         on_progress=on_progress,
     )
     curves = to_parquet(pa.Table.from_pylist([asdict(point) for point in result.curve]))

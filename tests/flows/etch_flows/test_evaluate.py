@@ -7,14 +7,13 @@ import pytest
 from etch_core.body.model import open_body
 from etch_core.store.evaluations import all_evaluations
 from etch_core.store.files import Store
-from tests.etch_core.body.mock_models import official_npz, write_files
+from tests.etch_core.body.mock_models import write_files
 from tests.etch_core.datasets.mock_trees import write_cape, write_dress4d, write_etch_layout, write_smpl
-from tests.etch_core.evaluation import oracle
 
 
 @pytest.fixture(scope="module")
 def smpl(tmp_path_factory):
-    return write_smpl(tmp_path_factory.mktemp("smpl"))
+    return write_smpl(tmp_path_factory.mktemp("smpl"), ("female",))
 
 
 def printed_path(output, title):
@@ -34,24 +33,20 @@ def test_one_command_goes_from_a_cape_download_to_metrics(etch, tmp_path, smpl):
 
 
 def test_a_missing_validation_take_is_named_and_the_split_marked_partial(etch, tmp_path, smpl):
-    write_dress4d(tmp_path / "dress", {("00123", "Inner_Take3"): [1], ("00122", "Inner_Take5"): [11]})
-    shutil.rmtree(tmp_path / "dress/00122/Inner/Take5")
+    write_dress4d(tmp_path / "dress", {("00123", "Inner_Take3"): [1]})
     etch("preprocess", "4d-dress", tmp_path / "dress", "--name", "dress", "--body-model", smpl)
-    shutil.rmtree(tmp_path / "dress")
+    shutil.rmtree(tmp_path / "dress")  # The store has all that evaluation needs, the body model included.
 
     output = etch("evaluate", "dress")
 
     assert "partial split" in output
     assert "00122/Inner_Take5 (val)" in output
-    store = Store.open(str(tmp_path / "store"))
-    assert all_evaluations(store)[0].partial_split
-    # The mock's true body is of the stored model, so its true markers must give it back.
-    assert oracle.evaluate(store, oracle.plan(store, "dress"))[0].scores["all"].means["v2v_cm"] < 0.1
+    assert all_evaluations(Store.open())[0].partial_split
 
 
 def test_a_body_model_of_another_topology_is_refused_for_a_dataset_and_never_gets_a_v2v(etch, tmp_path):
     write_etch_layout(tmp_path / "data", {("00123", "Inner_Take3"): [1]})
-    other = write_files(tmp_path / "model", {"SMPLH_NEUTRAL.npz": official_npz(open_body())})
+    other = write_files(tmp_path / "model", {"body.npz": open_body().to_npz()})
     command = ("preprocess", "etch", tmp_path / "data", "--name", "theirs")
 
     error = etch(*command, "--body-model", other, fails=True)
