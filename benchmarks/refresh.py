@@ -41,7 +41,9 @@ def timed_refresh(root: Path, title: str) -> None:
     output = subprocess.run(command, cwd=root, stdout=subprocess.PIPE, text=True, check=True).stdout
     seconds, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    print(f"{title}: {seconds:.1f} s by the clock, {cpu:.1f} s of CPU\n  {output.splitlines()[0]}", flush=True)
+    print(
+        f"{title}: {seconds:.1f} s by the clock, {cpu:.1f} s of CPU", *output.splitlines()[:2], sep="\n  ", flush=True
+    )
 
 
 def main(frames: int = 80_000) -> None:

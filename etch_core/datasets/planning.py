@@ -1,5 +1,6 @@
 """Groups a listing into shards, and names each by its content, so that finished work is found before it is done."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -11,6 +12,7 @@ from etch_core.provenance import content_key
 from etch_core.store.records import DatasetVersion, Shard, ShardSettings, StoredBody
 
 SHARD_FRAMES = 256
+_UNDECODABLE = re.compile("[\\ud800-\\udfff]")
 _ALL_FIELDS = attrgetter(*(field.name for field in fields(FrameRef)))
 
 
@@ -80,6 +82,8 @@ def _groups(frames: Sequence[FrameRef]) -> Iterator[list[FrameRef]]:
             raise InputError(f"{files} both give the frame id {frame_id!r}. Rename or remove one.")
     ranges: dict[tuple[str, str, str, int], list[FrameRef]] = defaultdict(list)
     for frame in frames:
+        if _UNDECODABLE.search(frame.source_uri):
+            raise InputError(f"The name {frame.source_uri!r} is not valid Unicode, so it cannot be stored. Rename it.")
         ranges[frame.subject, frame.sequence, frame.split, frame.frame_index // SHARD_FRAMES].append(frame)
     for key in sorted(ranges):
         ordered = sorted(ranges[key], key=attrgetter("frame_index", "frame_id"))

@@ -19,9 +19,9 @@ _SEPARATE_KINDS = {"cape", "4d-dress", "synthetic"}
 
 
 class TrainingSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
-    start: str | None = Field(default=None, alias="from")
+    start: str | None = None
     """The model to fine-tune: a reference, or `shipped`. By default training starts from scratch."""
     recipe: Literal["fast"] = "fast"
     """The network to train."""

@@ -1,6 +1,7 @@
 """The Dask cluster that a flow's tasks run on."""
 
 import logging
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -10,7 +11,6 @@ from typing import Any, TypeVar
 import dask.config
 from dask.system import CPU_COUNT
 from distributed import LocalCluster, as_completed
-from distributed.comm import get_address_host
 from distributed.system import MEMORY_LIMIT
 
 from etch_core.errors import InputError
@@ -27,7 +27,7 @@ _LOCAL_CONFIG = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.worker.profile.enabled": False,
 }
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_LOOPBACK = re.compile(r"(\w+://)?(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
 
 
 @contextmanager
@@ -85,7 +85,7 @@ class Workers:
 @contextmanager
 def connect(resources: Resources, store: Store, tasks: int) -> Iterator[Workers]:
     """For use inside a flow. `tasks` is how many it can run at once."""
-    if resources.scheduler and not PREFECT_API_URL.value() and get_address_host(resources.scheduler) not in _LOOPBACK:
+    if resources.scheduler and not PREFECT_API_URL.value() and not _LOOPBACK.fullmatch(resources.scheduler):
         raise InputError(
             f"The workers of {resources.scheduler} cannot reach a temporary Prefect server on this machine. "
             "Set PREFECT_API_URL to a server that they can reach."

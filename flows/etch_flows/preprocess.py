@@ -21,7 +21,8 @@ from etch_tasks.preprocessing import preprocess_shard
 @dataclass(frozen=True)
 class Preprocessed:
     dataset: DatasetVersion
-    is_new: bool
+    before: DatasetVersion | None
+    """The newest version at the start, which equals `dataset` if nothing changed."""
     computed: int
     """Frames that were read from the source in this run."""
 
@@ -47,4 +48,4 @@ def preprocess(
 
         shards = [built[plan.key] for plan in survey.plans]
         dataset = commit_dataset(store, name, survey.record, survey.recipe, shards, settings.max_bad_share)
-    return Preprocessed(dataset, is_new=dataset != survey.last, computed=sum(shard.computed for shard in shards))
+    return Preprocessed(dataset, survey.last, computed=sum(shard.computed for shard in shards))

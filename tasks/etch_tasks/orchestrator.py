@@ -20,7 +20,7 @@ for _name, _value in {
 from prefect import Task, flow, get_client, task  # noqa: E402
 from prefect.cache_policies import NO_CACHE  # noqa: E402
 from prefect.settings import PREFECT_API_URL, temporary_settings  # noqa: E402
-from prefect_dask import DaskTaskRunner  # noqa: E402
+from prefect_dask.task_runners import DaskTaskRunner  # noqa: E402
 
 __all__ = ["PREFECT_API_URL", "DaskTaskRunner", "Task", "flow", "get_client", "stage", "temporary_settings"]
 
@@ -37,4 +37,4 @@ Result = TypeVar("Result")
 
 def stage(function: Callable[Parameters, Result]) -> Task[Parameters, Result]:
     """A task that finds its finished work in the store. Prefect's cache could not tell that a file has gone."""
-    return task(function, cache_policy=NO_CACHE, persist_result=False)
+    return task(cache_policy=NO_CACHE, persist_result=False)(function)

@@ -8,7 +8,7 @@ from etch_flows.commands.output import evaluation_summary
 from etch_flows.commands.stages import Place, print_preprocessed
 from etch_flows.resources import LOCAL
 
-_NAME = "demo"
+_DATASET, _MODEL = "demo", "demo-tuned"
 # More would save seconds and cost a gigabyte each.
 _WORKERS = 2
 
@@ -31,12 +31,12 @@ def demo(*, frames: int = 128, minutes: float = 0.4, place: Place = LOCAL) -> No
     store = Store.open(place.store, create=True)
     with shared_cluster(place, _WORKERS) as resources:
         print("1/3 Generating dressed people and their ground truth. The first run also compiles.", flush=True)
-        preprocessed = preprocess(_NAME, people, resources=resources)
+        preprocessed = preprocess(_DATASET, people, resources=resources)
         print_preprocessed(preprocessed)
         dataset = preprocessed.dataset.reference
 
         print("2/3 Fine-tuning the shipped model on the train split.", flush=True)
-        tuned = train(_NAME, [dataset], tuning, resources)
+        tuned = train(_MODEL, [dataset], tuning, resources)
 
         print("3/3 Evaluating both models on the val split.", flush=True)
         evaluations = [evaluate(dataset, model, resources=resources) for model in (SHIPPED, tuned.reference)]

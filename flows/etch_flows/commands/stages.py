@@ -8,7 +8,7 @@ from etch_core.datasets.selection import EVERY_FRAME, Selection
 from etch_core.datasets.settings import DatasetSettings
 from etch_core.evaluation.settings import PAPER_PROTOCOL, EvaluationSettings
 from etch_core.store.files import Store
-from etch_core.store.lineage import DEFAULT_TRAINING, TrainingSettings
+from etch_core.store.lineage import TrainingSettings
 from etch_core.store.models import promoted_version
 from etch_core.store.records import ModelVersion
 from etch_core.store.references import SHIPPED
@@ -22,6 +22,14 @@ Source = Annotated[DatasetSettings, Parameter(name="*")]
 Frames = Annotated[Selection, Parameter(name="*", group="Selection")]
 Place = Annotated[Resources, Parameter(name="*", group="Store and workers")]
 Start = Annotated[str | None, Parameter(name="--from")]
+
+
+class TrainingOptions(TrainingSettings):
+    start: Start = None
+    """The model to fine-tune: a reference, or shipped. By default training starts from scratch."""
+
+
+_TRAINING = TrainingOptions()
 
 
 def preprocess(
@@ -48,7 +56,7 @@ def preprocess(
 def train(
     *datasets: Annotated[str, Parameter(name="DATASET")],
     name: str,
-    settings: Annotated[TrainingSettings, Parameter(name="*")] = DEFAULT_TRAINING,
+    settings: Annotated[TrainingOptions, Parameter(name="*")] = _TRAINING,
     place: Place = LOCAL,
 ) -> None:
     """
@@ -91,7 +99,7 @@ def refresh(
     name: str,
     model: str | None = None,
     start: Start = None,
-    minutes: float = DEFAULT_TRAINING.minutes,
+    minutes: float = _TRAINING.minutes,
     selection: Frames = EVERY_FRAME,
     place: Place = LOCAL,
 ) -> None:
@@ -123,9 +131,11 @@ def refresh(
 
 
 def print_preprocessed(result: "Preprocessed") -> None:
-    dataset = result.dataset
-    news = f"is new, with {result.computed:,} frames computed" if result.is_new else "is unchanged"
-    print(f"{dataset.reference} {news}: {dataset_summary(dataset)}")
+    dataset, before = result.dataset, result.before
+    print(f"{dataset.reference} is {'unchanged' if dataset == before else 'new'}: {dataset_summary(dataset)}")
+    if dataset != before:
+        earlier = f"; {before.reference} had {before.frames():,}" if before else ""
+        print(f"Frames computed in this run: {result.computed:,}{earlier}")
     print_some("Set aside", [f"{problem.frame_id}: {problem.reason}" for problem in dataset.set_aside])
     print_some("Missing from the published split", dataset.source.missing)
 

@@ -146,7 +146,7 @@ def _dataset_facts(dataset: DatasetVersion) -> list[tuple[str, str]]:
         ("frames", dataset_summary(dataset)),
         ("shards", f"{len(dataset.shards):,}, {decimal(sum(shard.file.size for shard in dataset.shards))}"),
         ("source", f"{source.kind}, {source.url}"),
-        *source.options.items(),
+        *((option.replace("_", " ") + " given", value) for option, value in source.options.items()),
         *((f"only {field}", ", ".join(names)) for field, names in source.selection.items()),
         ("protocol", source.protocol),
         ("settings", str(dataset.settings)),

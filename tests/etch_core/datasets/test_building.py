@@ -1,5 +1,6 @@
 """Planning, building and committing together: what a refresh does, and what it leaves alone."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -132,6 +133,11 @@ def test_damage_is_never_copied_into_a_new_shard(store):
 def test_two_files_with_one_frame_id_are_refused(store):
     with pytest.raises(InputError, match=r"0\.ply and /other\.ply both give"):
         build_dataset(store, {ref(): None, ref(source_uri="/other.ply"): None})
+
+
+def test_a_file_name_in_another_encoding_is_named(store):
+    with pytest.raises(InputError, match=r"caf.*is not valid Unicode"):
+        build_dataset(store, {ref(os.fsdecode(b"caf\xe9")): None})
 
 
 def test_subset_thresholds_come_from_val_and_stay_frozen(store):

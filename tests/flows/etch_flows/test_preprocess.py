@@ -20,12 +20,12 @@ def test_a_dataset_follows_its_source(etch, tmp_path, monkeypatch, store_url):
     monkeypatch.chdir(tmp_path)  # The workers are elsewhere, and must still find relative paths.
     command = ("preprocess", "folder", "scans", "--bodies", "bodies", "--name", "own", "--points", 300)
     write_folder(tmp_path, TAKES)
-    assert "own@1 is new, with 3 frames computed" in etch(*command)
+    assert "own@1 is new: 3 frames" in etch(*command)
     assert "own@1 is unchanged" in etch(*command)
 
     write_folder(tmp_path, {("ann", "run"): [1]})
     shutil.rmtree(tmp_path / "scans/bob")
-    assert "own@2 is new, with 1 frames computed" in etch(*command)
+    assert "Frames computed in this run: 1; own@1 had 3" in etch(*command)
     etch("export", "own", "own.parquet")
     assert list(pd.read_parquet("own.parquet").sequence) == ["run", "walk", "walk"]
 

@@ -49,4 +49,5 @@ def test_training_from_scratch_on_weighted_datasets(etch, store):
     model = models(store).resolve("mixed")
     assert [(data.dataset, data.weight) for data in model.data] == [("one@1", 3), ("two@1", 1)]
     assert model.ancestors == ()
+    assert "no model 'missing'" in etch("train", "one", "--name", "b", "--from", "missing", fails=True)
     assert pd.notna(read_table(store, model.curves)["loss"].to_pylist()).all()
