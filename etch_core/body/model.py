@@ -106,6 +106,11 @@ class BodyModel:
         }
 
 
+def stature_m(model: BodyModel, betas: Float[np.ndarray, "betas"]) -> float:
+    """From the sole to the crown, in the rest pose."""
+    return float(np.ptp(model.template[:, 1] + model.shapedirs[:, 1, : len(betas)] @ betas))
+
+
 @cache
 def open_body() -> BodyModel:
     """The body that ships with the package; `scripts/build_open_body.py` makes it."""

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from etch_core.body.model import BodyModel
 from etch_core.fitting.rotations import multiply, rotvec_to_matrix
@@ -27,6 +27,8 @@ class Rig(NamedTuple):
     parents: Int[np.ndarray, "joints"]
     column: Int[np.ndarray, "joints"]
     """Where a joint's three unknowns start, or -1 if it is held."""
+    start_shares: Float[np.ndarray, "joints markers"]
+    """How much each marker says about each joint's first rotation."""
 
 
 class PosedRig(NamedTuple):
@@ -65,7 +67,17 @@ def landmark_rig(model: BodyModel, markers: int, betas: int, free_joints: tuple[
         joint_shapedirs=np.tensordot(regressor, model.shapedirs[..., :betas], axes=1),
         parents=np.asarray(model.parents, np.int64),
         column=column,
+        start_shares=_start_shares(model, column >= 0) @ weights.T,
     )
+
+
+def _start_shares(model: BodyModel, is_free: Bool[np.ndarray, "joints"]) -> Float[np.ndarray, "joints bones"]:
+    """A joint hears from its own skin and that of held children; one on the midline, from all the trunk above it."""
+    on_midline = np.abs(model.joint_regressor @ model.template[:, 0]) < 0.02
+    is_child = model.parents == np.arange(len(is_free))[:, None]
+    shares = np.triu(0.3 * np.outer(on_midline, on_midline))
+    shares[0, is_child[0] & ~on_midline] = 0.02
+    return np.where(is_child & ~is_free | np.eye(len(is_free), dtype=bool), 1.0, shares)
 
 
 @kernel

@@ -16,9 +16,10 @@ from etch_core.body.skeleton import BODY_JOINTS, JOINT_NAMES
 from etch_core.errors import InputError
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.rig import Rig, landmark_rig, marker_jacobian, pose_rig
-from etch_core.fitting.rotations import multiply
+from etch_core.fitting.rotations import best_rotvec, multiply, rotvec_to_matrix
 from etch_core.fitting.start import closed_form_start
 from etch_core.jit import kernel
+from etch_core.mesh import lengths
 
 BODY = tuple(range(BODY_JOINTS))
 MIN_MARKERS = 6
@@ -81,8 +82,14 @@ def fit_markers(
         pose, transl = start.pose.astype(np.float64), start.transl - centre
         shape[: len(start.betas)] = start.betas[: len(shape)]
     prior = _prior_precision(free_joints, len(shape))
+    # Damped steps depend on the axes that they are taken in. In the start's own, the fit turns with its markers.
+    axes = np.empty((3, 3))
+    rotvec_to_matrix(pose[0], axes, np.empty((3, 3)))
+    targets, whitening = targets @ axes, (whitening.reshape(-1, 3) @ axes).reshape(-1, 3, 3)
+    _turn(rig, axes.T.copy(), shape, pose, transl)
     fitted = _descend(rig, targets, whitening, np.flatnonzero(present), prior, shape, pose, transl, max_steps)
-    residuals_m = np.where(present, np.linalg.norm(fitted - targets, axis=1), np.nan)
+    _turn(rig, axes, shape, pose, transl)
+    residuals_m = np.where(present, lengths(fitted - targets), np.nan)
     return MarkerFit(BodyParameters(shape, pose, transl + centre), residuals_m)
 
 
@@ -93,6 +100,20 @@ def _prior_precision(free_joints: tuple[int, ...], betas: int) -> Float[np.ndarr
         for joint in free_joints
     ]
     return np.concatenate([np.zeros(3), np.ravel(sigmas) ** -2.0, np.ones(betas)])
+
+
+def _turn(
+    rig: Rig,
+    rotation: Float[np.ndarray, "3 3"],
+    betas: Float[np.ndarray, "betas"],
+    pose: Float[np.ndarray, "joints 3"],
+    transl: Float[np.ndarray, "3"],
+) -> None:
+    """Turns the body about the origin, in place."""
+    pelvis, root = rig.joints[0] + rig.joint_shapedirs[0] @ betas, np.empty((3, 3))
+    transl[:] = rotation @ (transl + pelvis) - pelvis
+    rotvec_to_matrix(pose[0], root, np.empty((3, 3)))
+    best_rotvec(rotation @ root, pose[0])
 
 
 @kernel

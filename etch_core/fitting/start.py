@@ -14,22 +14,6 @@ _STIFFNESS = 4e-4
 
 
 @kernel
-def _share(rig: Rig, marker: int, joint: int) -> float:
-    """How much a marker says about a joint. The root hears from the whole trunk, a limb from its own skin."""
-    share = 0.0
-    for bone in rig.bound_to[marker]:
-        if bone < 0:
-            break
-        if bone == joint or (rig.parents[bone] >= 0 and rig.column[bone] < 0 and rig.parents[bone] == joint):
-            share += rig.weights[marker, bone]
-        elif abs(rig.joints[bone, 0] - rig.joints[joint, 0]) < 0.02 and abs(rig.joints[joint, 0]) < 0.02 < bone - joint:
-            share += 0.3 * rig.weights[marker, bone]
-        elif joint == 0 and rig.parents[bone] == 0:
-            share += 0.02 * rig.weights[marker, bone]
-    return share
-
-
-@kernel
 def closed_form_start(
     rig: Rig,
     targets: Float[np.ndarray, "markers 3"],
@@ -53,7 +37,7 @@ def closed_form_start(
         # Rest and target positions about the joint, in the parent's frame.
         used = 0
         for marker in range(markers if rig.column[joint] >= 0 else 0):
-            share = trust[marker] * _share(rig, marker, joint)
+            share = trust[marker] * rig.start_shares[joint, marker]
             if share > 0:
                 for i in range(3):
                     near[used, 0, i] = rig.template[marker, i] - rig.joints[joint, i]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from jaxtyping import Float, Int
 
 from etch_core.body.markers import MARKERS
-from etch_core.body.model import open_body
+from etch_core.body.model import BodyModel, open_body
 from etch_core.datasets.rows import to_rows
 from etch_core.errors import InputError
 from etch_core.mesh import faces_hash
@@ -49,13 +49,15 @@ class Feed:
 
     weight: float
     shards: Sequence[Callable[[], pa.Table]]
+    body_models: Sequence[BodyModel] = ()
+    """Those of the true bodies. A network must learn the very landmarks that the model will later be fitted by."""
 
 
 class ShardSupply:
     """Reads the shards in a new random order each pass, and as many frames as it hands out."""
 
-    def __init__(self, shards: Sequence[Callable[[], pa.Table]]) -> None:
-        self._shards = shards
+    def __init__(self, feed: Feed) -> None:
+        self._shards, self._body_models = feed.shards, feed.body_models
         self._unread: list[int] = []
         self._window: list[Example] = []
         self._passes = 0
@@ -79,7 +81,7 @@ class ShardSupply:
         if not self._unread:
             self._unread = rng.permutation(len(self._shards)).tolist()
             self._passes += 1
-        for example in examples_of(self._shards[self._unread.pop()]()) if self._unread else ():
+        for example in examples_of(self._shards[self._unread.pop()](), self._body_models) if self._shards else ():
             if len(self._window) < WINDOW_FRAMES:
                 self._window.append(example)
                 continue
@@ -88,16 +90,18 @@ class ShardSupply:
             self._window[rng.integers(WINDOW_FRAMES)] = example
 
 
-def examples_of(table: pa.Table) -> list[Example]:
-    body, examples = open_body(), []
-    open_faces = faces_hash(body.faces)
+def examples_of(table: pa.Table, body_models: Sequence[BodyModel] = ()) -> list[Example]:
+    """A true body of no known model teaches only its 86 markers."""
+    models = {(faces_hash(model.faces), str(model.gender)): model for model in (open_body(), *body_models)}
+    any_gender = {mesh: model for (mesh, _), model in models.items()}
+    examples = []
     for row in to_rows(table):
-        if row.truth is None:
-            continue
-        landmarks = np.full((len(body.landmarks), 3), np.nan)
-        if row.truth.faces_hash == open_faces:
-            landmarks = body.landmarks.interpolate(row.truth.body_vertices)
-        landmarks[:MARKERS] = row.truth.markers
-        normals = np.zeros_like(row.points) if row.normal is None else row.normal
-        examples.append(Example.packed(row.points, normals, row.truth.label, landmarks))
+        if truth := row.truth:
+            if model := models.get((truth.faces_hash, row.gender)) or any_gender.get(truth.faces_hash):
+                landmarks = model.landmarks.interpolate(truth.body_vertices)
+            else:
+                landmarks = np.full((len(open_body().landmarks), 3), np.nan)
+                landmarks[:MARKERS] = truth.markers
+            normals = np.zeros_like(row.points) if row.normal is None else row.normal
+            examples.append(Example.packed(row.points, normals, truth.label, landmarks))
     return examples

@@ -61,7 +61,7 @@ def train_network(
     weights = np.array([feed.weight for feed in feeds], float)
     if not (len(weights) and np.isfinite(weights).all() and (weights > 0).all()):
         raise InputError(f"Training needs datasets with weights above zero, and got the weights {weights.tolist()}.")
-    supplies: list[Supply] = [ShardSupply(feed.shards) for feed in feeds]
+    supplies: list[Supply] = [ShardSupply(feed) for feed in feeds]
     shares = weights / weights.sum()
     if replay is not None:
         supplies, shares = [*supplies, replay], np.append((1 - REPLAY_SHARE) * shares, REPLAY_SHARE)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from etch_core.body.model import BodyModel, BodyParameters, open_body
+from etch_core.body.model import BodyModel, BodyParameters, open_body, stature_m
 from etch_core.body.posing import pose_body
 from etch_core.body.skeleton import BODY_JOINTS, HAND_JOINTS, RELAXED_CURL, hands_pose
 from etch_core.datasets.source import Frame, TrueBody
@@ -49,11 +49,9 @@ def dress(body: Mesh, outfit: Outfit, sway: Float[np.ndarray, "3"]) -> Mesh:
 
 def random_betas(model: BodyModel, rng: np.random.Generator) -> Float[np.ndarray, "betas"]:
     count = min(model.shapedirs.shape[2], _MAX_BETAS)
-    crown_and_sole = [model.template[:, 1].argmax(), model.template[:, 1].argmin()]
     while True:
         betas = (rng.normal(size=count) * rng.uniform(0.7, 1.3)).clip(-3.2, 3.2)
-        crown, sole = model.template[crown_and_sole, 1] + model.shapedirs[crown_and_sole, 1, :count] @ betas
-        if STATURE_RANGE_M[0] <= crown - sole <= STATURE_RANGE_M[1]:
+        if STATURE_RANGE_M[0] <= stature_m(model, betas) <= STATURE_RANGE_M[1]:
             return betas
 
 

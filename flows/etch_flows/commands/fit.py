@@ -1,0 +1,73 @@
+"""`etch fit`. It starts no server and imports no orchestrator."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Literal
+
+from etch_core.errors import InputError
+from etch_flows.progress import progress
+
+
+def fit(
+    *scans: Path,
+    out: Path,
+    units: Literal["auto", "m", "cm", "mm", "in"] = "auto",
+    body_model: str | None = None,
+    gender: Literal["neutral", "female", "male"] | None = None,
+    model: str | None = None,
+    store: str | None = None,
+) -> int:
+    """
+    Parameters
+    ----------
+    scans
+        Files or folders: PLY, OBJ, GLB, STL, OFF, PCD, XYZ, NPY or NPZ, as meshes or bare points.
+    out
+        The folder for each scan's .ply, .npz and .png, and for fits.parquet.
+    units
+        The scans' unit. With auto, each scan's own is found and reported.
+    body_model
+        Your SMPL, SMPL-H or SMPL-X: a file, a folder or the official download. By default, the open body.
+    gender
+        Which of the body model's genders to fit. By default the neutral one, or else the only one.
+    model
+        Trained weights from the store, as name or name@version. By default, the shipped ones.
+    store
+        Where --model is looked up. By default ETCH_STORE, or else ./etch-store.
+    """
+    from etch_core.body.files import load_body_model
+    from etch_core.fitting import outputs
+    from etch_core.fitting.scan import fit_scan, network_for
+    from etch_core.scans.reading import read_scan
+    from etch_core.store.models import load_weights
+
+    if not scans:
+        raise InputError("Name at least one scan or folder: etch fit SCAN... --out DIR")
+    # Whatever would fail for every scan fails here, once.
+    jobs, body, weights = outputs.plan_jobs(scans, out), load_body_model(body_model, gender), load_weights(model, store)
+    network_for(weights)
+    outputs.read_table(out)
+    out.mkdir(parents=True, exist_ok=True)
+
+    rows: list[outputs.FitRow] = []
+    try:
+        with progress("Fitting", len(jobs), "scans") as advance:
+            for job in jobs:
+                try:
+                    scan = read_scan(job.scan)
+                    fitted = fit_scan(scan, name=str(job.scan), units=units, body_model=body, weights=weights)
+                    row = outputs.write_fit(job, scan, fitted)
+                    print(
+                        f"{row.status:<9} {row.scan} -> {row.output} (about {row.expected_error_cm:.1f} cm). {row.message}"
+                    )
+                except InputError as error:
+                    row = outputs.write_failure(job, str(error))
+                    print(f"{row.status:<9} {row.message}", file=sys.stderr)
+                rows.append(row)
+                advance(1)
+    finally:
+        outputs.write_table(out, rows)
+    counts = Counter(row.status for row in rows)
+    print(f"{counts['ok']} ok, {counts['uncertain']} uncertain, {counts['failed']} failed: {out / outputs.TABLE}")
+    return int(counts["failed"] > 0)

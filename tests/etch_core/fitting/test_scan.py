@@ -1,0 +1,122 @@
+from functools import cache
+
+import numpy as np
+import pytest
+import trimesh
+from scipy.spatial.transform import Rotation
+
+from etch_core import fit_scan
+from etch_core.body.model import BodyParameters, open_body
+from etch_core.body.posing import pose_body
+from etch_core.datasets.synthetic.people import dressed_person
+from etch_core.errors import InputError
+from etch_core.mesh import Mesh, lengths
+from etch_core.scans.sampling import sample_points
+from etch_core.scans.units import METRES_PER_UNIT
+
+person = cache(dressed_person)
+
+
+def cloud(seed, count=6000):
+    return sample_points(person(seed).scan, count, np.random.default_rng(0)).points
+
+
+def error_cm(fit, seed):
+    return 100 * lengths(fit.mesh.vertices - person(seed).body.mesh.vertices).mean()
+
+
+@pytest.mark.parametrize("units", METRES_PER_UNIT)
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("meshed", [True, False], ids=["mesh", "points"])
+def test_a_rigid_move_or_a_unit_changes_no_vertex_by_3_mm(units, seed, meshed):
+    scan = person(seed).scan if meshed else Mesh(cloud(seed), np.empty((0, 3), int))
+    turn, metres = Rotation.random(rng=[seed, len(units), meshed]), METRES_PER_UNIT[units]
+    shift = np.array([4.5e5, 5.4e6, -10]) if seed else np.zeros(3)
+
+    here, there = fit_scan(scan), fit_scan(Mesh((turn.apply(scan.vertices) + shift) / metres, scan.faces))
+
+    assert there.units == units
+    assert f"Units: {units}." in there.message
+    assert lengths(there.mesh.vertices * metres - shift - turn.apply(here.mesh.vertices)).max() < 0.003
+
+
+@pytest.mark.parametrize(("count", "bound_cm"), [(500, 3.0), (5000, 1.5), (300_000, 1.5)])
+def test_few_or_many_points_give_the_body(count, bound_cm):
+    assert np.median([error_cm(fit_scan(cloud(seed, count)), seed) for seed in range(5)]) < bound_cm
+
+
+def test_missing_and_far_off_points_are_dropped():
+    points = cloud(1)
+    points[::50], points[1::200] = np.nan, [900, -40, 3]
+
+    fit = fit_scan(points)
+
+    assert fit.status == "ok"
+    assert error_cm(fit, 1) < error_cm(fit_scan(cloud(1)), 1) + 0.4
+
+
+def test_thick_clothes_do_not_make_a_large_body():
+    pose = open_body().relaxed_pose()
+    pose[[16, 17], 2] = -0.7, 0.7
+    body = pose_body(open_body(), BodyParameters(np.zeros(1), pose, np.zeros(3))).mesh
+    rest = open_body().template
+    padding = 0.05 * (np.abs(rest[:, :1]) < 0.6) * (np.abs(rest[:, 1:2] + 0.37) < 0.65)
+    cloth = body.vertices + padding * body.vertex_normals()
+
+    fitted, covered = fit_scan(Mesh(cloth, body.faces)).mesh.vertices, padding[:, 0] > 0
+
+    assert lengths(fitted - body.vertices)[covered].mean() < 0.6 * lengths(fitted - cloth)[covered].mean()
+
+
+def test_the_field_is_in_the_scans_units_and_ends_on_the_body():
+    fit = fit_scan(1000 * cloud(2))
+
+    inner = fit.points + fit.field.tightness
+    assert lengths(inner - fit.mesh.vertices[fit.field.nearest_vertex]).max() < 40
+    assert lengths(fit.markers[:86] - fit.mesh.vertices[open_body().marker_vertices]).mean() < 15
+
+
+def table():
+    legs = [trimesh.creation.box(bounds=[[x, 0, z], [x + 0.07, 0.8, z + 0.07]]) for x in (0, 1.1) for z in (0, 0.5)]
+    return trimesh.util.concatenate([*legs, trimesh.creation.box(bounds=[[0, 0.8, 0], [1.2, 0.85, 0.6]])])
+
+
+NOT_ONE_PERSON = {
+    "box": lambda: trimesh.creation.box([0.45, 1.7, 0.3]),
+    "ball": lambda: trimesh.creation.icosphere(3, 0.45),
+    "pillar": lambda: trimesh.creation.capsule(1.4, 0.17),
+    "pole": lambda: trimesh.creation.cylinder(0.03, 1.8),
+    "cone": lambda: trimesh.creation.cone(0.4, 1.7),
+    "table": table,
+    "noise": lambda: np.random.default_rng(0).normal(0, [0.15, 0.45, 0.1], (5000, 3)),
+    "sheet": lambda: np.random.default_rng(0).random((5000, 3)) * [0.6, 1.7, 0],
+    "line": lambda: np.linspace([0, 0, 0], [0, 1.7, 0], 5000),
+    "two people": lambda: np.vstack([cloud(0), cloud(1) + np.array([0.9, 0, 0])]),
+    "too small": lambda: cloud(1) * 0.62,
+    "legs alone": lambda: cloud(1)[cloud(1)[:, 1] < np.median(cloud(1)[:, 1]) - 0.1],
+}
+
+
+@pytest.mark.parametrize("name", NOT_ONE_PERSON)
+def test_what_is_not_one_person_is_never_ok(name):
+    fit = fit_scan(NOT_ONE_PERSON[name]())
+
+    assert fit.status == "uncertain"
+    assert np.isfinite(fit.mesh.vertices).all()
+
+
+@pytest.mark.parametrize(
+    ("points", "options", "cause"),
+    [
+        (lambda: cloud(0)[:100], {}, "only 100 distinct points"),
+        (lambda: np.ones((5000, 3)), {}, "only 1 distinct"),
+        (lambda: cloud(0) * 7, {}, "not the size of a person in any unit that --units"),
+        (lambda: cloud(0) * 1e200, {}, "not the size of a person"),
+        (lambda: cloud(0), {"units": "mm"}, "not the size of a person in mm"),
+        (lambda: cloud(0), {"units": "feet"}, "not one of"),
+        (lambda: cloud(0)[:, :2], {}, "shape"),
+    ],
+)
+def test_unusable_points_are_refused_with_the_cause(points, options, cause):
+    with pytest.raises(InputError, match=cause):
+        fit_scan(points(), **options)

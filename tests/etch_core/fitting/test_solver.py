@@ -1,0 +1,128 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+from smplx.lbs import lbs
+
+from etch_core.body.model import BodyParameters, open_body
+from etch_core.body.posing import lbs_tensors, pose_body
+from etch_core.datasets.synthetic.poses import random_pose
+from etch_core.errors import InputError
+from etch_core.fitting.markers import MarkerEstimates
+from etch_core.fitting.rig import landmark_rig, marker_jacobian, pose_rig
+from etch_core.fitting.rotations import best_rotvec
+from etch_core.fitting.solver import BODY, fit_markers
+from etch_core.mesh import lengths
+
+
+def random_body(seed):
+    rng, pose = np.random.default_rng(seed), open_body().relaxed_pose()
+    pose[:22] = random_pose(rng)
+    pose[0] = Rotation.random(rng=rng).as_rotvec()
+    parameters = BodyParameters(rng.normal(size=10), pose, rng.normal(size=3))
+    vertices = pose_body(open_body(), parameters).mesh.vertices
+    return rng, parameters, vertices, vertices[open_body().marker_vertices]
+
+
+def v2v_mm(markers, vertices, **options):
+    fit = fit_markers(open_body(), markers, betas=10, **options)
+    return 1000 * lengths(pose_body(open_body(), fit.parameters).mesh.vertices - vertices).mean()
+
+
+@pytest.mark.parametrize("free", [BODY, tuple(range(52)), (0, 4, 17)], ids=["body", "fingers too", "three joints"])
+def test_markers_and_jacobian_equal_autodiff_through_smplx(free):
+    rng, parameters, _, _ = random_body(0)
+    parameters.pose[3] = 0
+    # Dense and large correctives, so that an error in their term cannot hide.
+    model = replace(open_body(), posedirs=rng.normal(0, 0.01, (len(open_body().template), 3, 459)).astype(np.float32))
+    template, shapedirs, posedirs, regressor, parents, weights = lbs_tensors(model, 10)
+    arrays = (template.double(), shapedirs.double(), posedirs.double(), regressor.double(), parents, weights.double())
+
+    def through_smplx(unknowns):
+        pose = torch.tensor(parameters.pose).index_copy(0, torch.tensor(free), unknowns[3:-10].view(-1, 3))
+        return (
+            lbs(unknowns[None, -10:], pose.view(1, -1), *arrays)[0][0, model.landmarks.nearest_vertices()]
+            + unknowns[:3]
+        )
+
+    unknowns = torch.tensor(np.concatenate([parameters.transl, parameters.pose[list(free)].ravel(), parameters.betas]))
+    rig = landmark_rig(model, 128, 10, free)
+    posed, jacobian = (
+        pose_rig(rig, parameters.betas, parameters.pose, parameters.transl),
+        np.empty((128, 3, len(unknowns))),
+    )
+    marker_jacobian(rig, posed, jacobian)
+
+    markers = through_smplx(unknowns.requires_grad_())
+    np.testing.assert_allclose(posed.markers, markers.detach(), atol=1e-6)
+    for probe in rng.normal(size=(6, 128, 3)):
+        (expected,) = torch.autograd.grad(markers, unknowns, torch.tensor(probe), retain_graph=True)
+        np.testing.assert_allclose(np.einsum("mi,miu->u", probe, jacobian), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_exact_markers_give_the_body_and_its_betas(seed):
+    _, parameters, vertices, markers = random_body(seed)
+    exact = MarkerEstimates.isotropic(markers, 0.01)
+
+    assert v2v_mm(exact, vertices) < 0.1
+    np.testing.assert_allclose(fit_markers(open_body(), exact, betas=10).parameters.betas, parameters.betas, atol=0.02)
+
+
+def test_the_start_alone_is_within_centimetres():
+    bodies = [random_body(seed) for seed in range(20)]
+
+    assert np.mean([v2v_mm(MarkerEstimates.isotropic(m, 0.01), v, max_steps=0) for _, _, v, m in bodies]) < 60
+
+
+@pytest.mark.parametrize(("outliers", "missing", "bound_mm"), [(0, 0, 5.5), (4, 0, 6.0), (0, 25, 8.0)])
+def test_noise_is_averaged_away_despite_outliers_and_gaps(outliers, missing, bound_mm):
+    errors = []
+    for rng, _, vertices, markers in map(random_body, range(20)):
+        markers += rng.normal(0, 0.005, markers.shape)
+        markers[rng.choice(86, outliers)] += rng.normal(0, 0.2, (outliers, 3))
+        markers[rng.choice(86, missing, replace=False)] = np.nan
+        errors.append(v2v_mm(MarkerEstimates.isotropic(markers, 0.005), vertices))
+
+    assert np.mean(errors) < bound_mm
+
+
+def test_a_marker_counts_only_along_the_axes_where_it_is_sure():
+    rng, _, vertices, markers = random_body(3)
+    axes = Rotation.random(86, rng=rng).as_matrix()
+    markers += 0.02 * rng.normal(size=(86, 1)) * axes[:, 0]
+
+    assert v2v_mm(MarkerEstimates(markers, axes / np.array([[0.02], [0.001], [0.001]])), vertices) < 2
+    assert v2v_mm(MarkerEstimates.isotropic(markers, 0.01), vertices) > 4
+
+
+def test_survey_coordinates_lose_nothing():
+    _, _, vertices, markers = random_body(4)
+    far = np.array([4.5e5, 5.4e6, 300])
+
+    assert v2v_mm(MarkerEstimates.isotropic(markers + far, 0.01), vertices + far) < 0.1
+
+
+def test_scrambled_markers_show_in_the_residuals():
+    rng, _, _, markers = random_body(5)
+
+    assert fit_markers(open_body(), MarkerEstimates.isotropic(rng.permutation(markers), 0.01)).residuals_m.mean() > 0.1
+
+
+def test_too_few_markers_are_refused():
+    markers = random_body(6)[3]
+    markers[5:] = np.nan
+
+    with pytest.raises(InputError, match="Only 5 markers"):
+        fit_markers(open_body(), MarkerEstimates.isotropic(markers, 0.01))
+
+
+@pytest.mark.parametrize("rotvec", [[0, 0, 0], [np.pi, 0, 0], [0, -2.2214, 2.2214], [0.3, -1, 2]])
+def test_the_best_rotation_is_found_also_for_half_turns(rotvec):
+    sources, found = np.random.default_rng(0).normal(size=(9, 3)), np.empty(3)
+
+    best_rotvec(Rotation.from_rotvec(rotvec).apply(sources).T @ sources, found)
+
+    assert (Rotation.from_rotvec(found) * Rotation.from_rotvec(rotvec).inv()).magnitude() < 1e-6
