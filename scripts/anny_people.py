@@ -26,7 +26,8 @@ _JOINT_PLACEMENT = {
     "collar": (("clavicle",), (5.8, -4.9, -0.8)), "shoulder": (("upperarm01",), (1.8, 0.9, -2.8)),
     "elbow": (("lowerarm01",), (0.7, -0.3, 1.0)), "wrist": (("wrist",), (1.4, -0.3, -1.0)),
 } | {
-    f"{finger}{link}": ((f"finger{_FINGER_NUMBER[finger]}-{link}",), (0, 0, 0)) for finger in FINGERS for link in (1, 2, 3)
+    f"{finger}{link}": ((f"finger{_FINGER_NUMBER[finger]}-{link}",), (0, 0, 0))
+    for finger in FINGERS for link in (1, 2, 3)
 }  # fmt: skip
 # Changes that bend the body or push it sideways are poses, not shapes.
 _POSE_LIKE = ("trans-out", "foot-trans", "hand-trans", "head-angle", "fingers-distance", "bulge")

@@ -60,7 +60,7 @@ def landmark_rig(model: BodyModel, markers: int, betas: int, free_joints: tuple[
         template=at_markers(model.template),
         shapedirs=at_markers(model.shapedirs[..., :betas]),
         posedirs=np.ascontiguousarray(posedirs),
-        corrected_by=listed(posedirs.any(axis=(2, 3)), first=1),
+        corrected_by=listed(np.abs(posedirs).sum(axis=(2, 3)) > 0, first=1),
         weights=weights,
         bound_to=listed(weights != 0),
         joints=regressor @ model.template,

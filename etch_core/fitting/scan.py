@@ -52,7 +52,7 @@ class ScanFit:
     @property
     def markers(self) -> Float[np.ndarray, "markers 3"]:
         """As the network placed them; the first 86 are the paper's."""
-        return self.scale * self._prediction_m.markers.positions
+        return np.asarray(self.scale * self._prediction_m.markers.positions)
 
     @cached_property
     def field(self) -> TightnessField:
@@ -77,7 +77,7 @@ def fit_scan(
     if units not in ("auto", *METRES_PER_UNIT):
         raise InputError(f"The unit {units!r} is not one of auto, {', '.join(METRES_PER_UNIT)}.")
     if not isinstance(body_model, BodyModel):
-        body_model = load_body_model(body_model and os.fspath(body_model), gender)
+        body_model = load_body_model(None if body_model is None else os.fspath(body_model), gender)
     if isinstance(scan, str | os.PathLike):
         name, mesh = os.fspath(scan), read_scan(Path(scan))
     else:

@@ -177,7 +177,7 @@ def _solve_damped(
             for k in range(j):
                 total -= lower[i, k] * lower[j, k]
             lower[i, j] = math.sqrt(max(total, 1e-18)) if i == j else total / lower[j, j]
-    step = lower[size]
+    step: np.ndarray = lower[size]
     for i in range(size - 1, -1, -1):
         step[i] /= lower[i, i]
         for k in range(i):

@@ -48,7 +48,7 @@ def picture_png(scan: Mesh, body: Mesh, joints: Float[np.ndarray, "joints 3"]) -
         seen = framed @ view.T
         size = np.array([int(np.ptp(seen[:, 0]) / pixel_m) + 24, _HEIGHT_PX])
         corner = np.append((seen.min(axis=0) + seen.max(axis=0))[:2] / 2 - size * pixel_m / 2, seen[:, 2].min() - 0.1)
-        rows, columns = np.indices(size[::-1]).reshape(2, -1)
+        rows, columns = np.divmod(np.arange(size.prod()), size[0])
         origins = (corner + pixel_m * np.column_stack([columns, rows, np.zeros(len(rows))])) @ view
         skin, *cloth = (_look(caster, normals, origins, view) for caster, normals in surfaces)
         on_skin = np.isfinite(skin.depth)[:, None]
@@ -72,7 +72,7 @@ def picture_png(scan: Mesh, body: Mesh, joints: Float[np.ndarray, "joints 3"]) -
 
 def _upright_axes(joints: Float[np.ndarray, "joints 3"]) -> Float[np.ndarray, "3 3"]:
     def midway(part: str) -> Float[np.ndarray, "3"]:
-        return np.asarray(joints[JOINT[f"left_{part}"]] + joints[JOINT[f"right_{part}"]]) / 2
+        return np.asarray((joints[JOINT[f"left_{part}"]] + joints[JOINT[f"right_{part}"]]) / 2)
 
     up = unit(midway("shoulder") - (midway("hip") + midway("knee")) / 2)
     left = sum(joints[JOINT[f"left_{part}"]] - joints[JOINT[f"right_{part}"]] for part in ("hip", "shoulder"))

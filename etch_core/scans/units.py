@@ -20,7 +20,7 @@ def without_strays(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "
     # The medoid of a few points is unmoved by strays, as a median is, and unlike one it turns with the scan.
     few = points[:64]
     distance = lengths(points - few[lengths(few[:, None] - few).sum(axis=1).argmin()])
-    return points[distance <= _STRAY_RADII * np.median(distance)]
+    return np.compress(distance <= _STRAY_RADII * np.median(distance), points, axis=0)
 
 
 def likely_units(points: Float[np.ndarray, "points 3"]) -> list[Units]:

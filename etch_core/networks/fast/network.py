@@ -1,4 +1,4 @@
-"""The `fast` recipe: vote for the markers, fit the open body, then refine its landmarks and fit again, several times."""
+"""The `fast` recipe: vote for the markers and fit the open body; then refine its landmarks and refit, in rounds."""
 
 import numpy as np
 import torch
@@ -22,9 +22,9 @@ _AGREEMENT_M = 0.05
 class FastSize(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    width: int = Field(128, ge=8, le=1024, multiple_of=4)
-    coarse_layers: int = Field(6, ge=1, le=24)
-    refiner_layers: int = Field(5, ge=1, le=24)
+    width: int = Field(default=128, ge=8, le=1024, multiple_of=4)
+    coarse_layers: int = Field(default=6, ge=1, le=24)
+    refiner_layers: int = Field(default=5, ge=1, le=24)
 
 
 def step_towards(markers: MarkerEstimates, fit: BodyParameters | None) -> BodyParameters:

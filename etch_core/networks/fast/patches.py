@@ -75,16 +75,16 @@ def describe_patches(
                 sums[cell + 3] += weight * w
 
         feature = 0
-        for i in range(1, CELLS + 1):
-            for j in range(1, CELLS + 1):
-                for k in range(1, CELLS + 1):
-                    cell = 4 * ((i * side + j) * side + k)
-                    total = sums[cell]
+        for at_u in range(1, CELLS + 1):
+            for at_v in range(1, CELLS + 1):
+                for at_w in range(1, CELLS + 1):
+                    inner = 4 * ((at_u * side + at_v) * side + at_w)
+                    total = sums[inner]
                     scale = one / (total + half_full)
                     out[patch, feature] = total * scale
-                    out[patch, feature + 1] = 3 * scale * (sums[cell + 1] - total * i)
-                    out[patch, feature + 2] = 3 * scale * (sums[cell + 2] - total * j)
-                    out[patch, feature + 3] = 3 * scale * (sums[cell + 3] - total * k)
+                    out[patch, feature + 1] = 3 * scale * (sums[inner + 1] - total * at_u)
+                    out[patch, feature + 2] = 3 * scale * (sums[inner + 2] - total * at_v)
+                    out[patch, feature + 3] = 3 * scale * (sums[inner + 3] - total * at_w)
                     feature += 4
 
 

@@ -91,5 +91,5 @@ class RefinerNetwork(nn.Module):
         with torch.autocast(tokens.device.type, enabled=False):
             own_move, shared_move, log_sigma, gain = self.head(tokens).chunk(4, dim=-1)
             # Neighbours agree on a move most easily in the frame that they share, which is the pelvis's.
-            move = own_move + (axes.unflatten(-1, (3, 3)) * shared_move[..., None, :]).sum(dim=-1)
+            move = own_move + (torch.unflatten(axes, -1, (3, 3)) * shared_move[..., None, :]).sum(dim=-1)
         return 0.01 * move * (2.5 * torch.tanh(gain[..., :1] / 2.5)).exp(), (log_sigma - 4.5).clamp(-7.5, 0)

@@ -58,9 +58,8 @@ def fit(
                     scan = read_scan(job.scan)
                     fitted = fit_scan(scan, name=str(job.scan), units=units, body_model=body, weights=weights)
                     row = outputs.write_fit(job, scan, fitted)
-                    print(
-                        f"{row.status:<9} {row.scan} -> {row.output} (about {row.expected_error_cm:.1f} cm). {row.message}"
-                    )
+                    result = f"{row.output}, expected error {row.expected_error_cm:.1f} cm"
+                    print(f"{row.status:<9} {row.scan} -> {result}. {row.message}")
                 except InputError as error:
                     row = outputs.write_failure(job, str(error))
                     print(f"{row.status:<9} {row.message}", file=sys.stderr)

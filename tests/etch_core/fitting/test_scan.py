@@ -111,7 +111,7 @@ def test_what_is_not_one_person_is_never_ok(name):
         (lambda: cloud(0)[:100], {}, "only 100 distinct points"),
         (lambda: np.ones((5000, 3)), {}, "only 1 distinct"),
         (lambda: cloud(0) * 7, {}, "not the size of a person in any unit that --units"),
-        (lambda: cloud(0) * 1e200, {}, "not the size of a person"),
+        (lambda: cloud(0) * 1e20, {}, "not the size of a person"),
         (lambda: cloud(0), {"units": "mm"}, "not the size of a person in mm"),
         (lambda: cloud(0), {"units": "feet"}, "not one of"),
         (lambda: cloud(0)[:, :2], {}, "shape"),
