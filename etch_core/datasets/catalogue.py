@@ -5,9 +5,10 @@ from typing import Literal
 from etch_core.datasets.cape import CapeSource
 from etch_core.datasets.dress4d import Dress4DSource
 from etch_core.datasets.etch_layout import EtchSource
-from etch_core.datasets.folder import METRES_PER_UNIT, FolderSource, Units
+from etch_core.datasets.folder import FolderSource
 from etch_core.datasets.source import Source
 from etch_core.errors import InputError
+from etch_core.scans.units import METRES_PER_UNIT, Units
 from etch_core.store.files import absolute_url
 
 SourceKind = Literal["cape", "4d-dress", "etch", "folder"]

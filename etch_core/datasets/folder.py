@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Literal
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -22,9 +21,8 @@ from etch_core.errors import InputError
 from etch_core.mesh import Mesh, lengths
 from etch_core.scans.reading import SCAN_SUFFIXES
 from etch_core.scans.sampling import sample_points
+from etch_core.scans.units import METRES_PER_UNIT, Units
 
-Units = Literal["m", "cm", "mm", "in"]
-METRES_PER_UNIT = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 0.0254}
 _DEFAULT_FPS = 30.0
 # From a crouch to a reach overhead. A standing person in the nearest wrong unit measures 0.7 or 4.4.
 _LENGTH_M = (0.8, 3.2)

@@ -1,5 +1,6 @@
 """Reading what a header promises, without trusting it."""
 
+import io
 import os
 from collections.abc import Iterator
 from typing import IO
@@ -9,7 +10,6 @@ import numpy as np
 from etch_core.scans.geometry import cut_off
 
 BLOCK_BYTES = 1 << 20
-_MAX_HEADER_LINES = 10_000
 
 
 def bytes_left(file: IO[bytes]) -> int:
@@ -38,9 +38,14 @@ def record_blocks(file: IO[bytes], record: np.dtype, count: int) -> Iterator[np.
 
 def header_lines(file: IO[bytes]) -> Iterator[list[str]]:
     """The lower-case words of each line, without comments. The caller stops at the header's last line."""
-    for _ in range(_MAX_HEADER_LINES):
-        if not (line := file.readline(BLOCK_BYTES)).endswith(b"\n") and not bytes_left(file):
-            raise cut_off("it ends within its header")
-        if words := line.decode("utf-8-sig", "replace").partition("#")[0].lower().split():
+    # The files of fsspec cannot limit the length of a line.
+    start = io.BytesIO(file.read(BLOCK_BYTES))
+    for line in start:
+        if line.count(b"\r", 0, 200) > 2:
+            raise ValueError("its lines end in carriage returns alone")
+        if line.endswith(b"\n") and (words := line.decode("utf-8-sig", "replace").partition("#")[0].lower().split()):
+            file.seek(start.tell())
             yield words
+    if start.tell() < BLOCK_BYTES:
+        raise cut_off("it ends within its header")
     raise ValueError("its header does not end")

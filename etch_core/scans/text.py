@@ -22,6 +22,7 @@ WORD = float(np.finfo(np.float64).min)
 _POWERS_OF_TEN = np.array([float(f"1e{power}") for power in range(309)])
 _TAB, _NEWLINE, _SPACE, _QUOTE, _HASH, _PLUS, _COMMA, _MINUS, _DOT, _SLASH, _ZERO, _NINE, _E = b'\t\n "#+,-./09e'
 _LOWER_CASE = 0x20
+_FIXED_FORMAT_LINES = 120
 
 
 def keyword_code(word: str) -> int:
@@ -147,10 +148,14 @@ class CountedRows:
 
 
 def _check_last_number(text: str) -> None:
-    """A missing line end is harmless, unless the twenty lines before all end in a number with more decimals."""
-    *lines, last = text[-4096:].split("\n")[-21:]
+    """A missing line end is harmless, unless the lines before all end in a number with more decimals.
+
+    It takes many lines to rule out a writer that drops trailing zeros.
+    """
+    *lines, last = text[-(1 << 15) :].split("\n")[-_FIXED_FORMAT_LINES - 1 :]
     *usual, found = [len(end[1]) if (end := re.search(r"\.(\d[-+\deE]*)$", line)) else 0 for line in (*lines, last)]
-    if len(usual) == 20 and min(usual) == max(usual) > max(found, 2) and re.search(r"\d\.\d.*[-.\d]$", last):
+    is_fixed_format = len(usual) == _FIXED_FORMAT_LINES and len(set(usual)) == 1
+    if is_fixed_format and usual[0] > max(found, 2) and re.search(r"\d\.\d.*[-.\d]$", last):
         raise cut_off(f"it ends within a number: {last[:80]!r}")
 
 

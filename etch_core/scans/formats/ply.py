@@ -15,7 +15,7 @@ from etch_core.scans.binary import BLOCK_BYTES, header_lines, record_blocks
 from etch_core.scans.geometry import MeshBuilder, check_counts, cut_off
 from etch_core.scans.text import CountedRows
 
-_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_ENCODINGS = ("ascii", "binary_little_endian", "binary_big_endian")
 _TYPES = {
     "char": "i1",
     "uchar": "u1",
@@ -70,11 +70,11 @@ def _read_header(file: IO[bytes]) -> tuple[str, list[_Element]]:
     elements: list[_Element] = []
 
     def number_type(name: str) -> np.dtype:
-        return np.dtype(_TYPES.get(name, name)).newbyteorder(_BYTE_ORDERS[encoding])
+        return np.dtype(_TYPES.get(name, name)).newbyteorder(">" if encoding == "binary_big_endian" else "<")
 
     while (words := next(lines)) != ["end_header"]:
         match words:
-            case ["format", name, *_] if name in _BYTE_ORDERS:
+            case ["format", name, *_] if name in _ENCODINGS:
                 encoding = name
             case ["element", name, count] if count.isdigit():
                 elements.append(_Element(name, int(count)))

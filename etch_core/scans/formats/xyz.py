@@ -15,6 +15,8 @@ from etch_core.scans.text import WORD, Block, parse_rows, text_blocks
 
 _SAMPLE_LINES = 500
 _GROUPED_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL = re.compile(r"\d[.,]\d")
+_MANGLED = re.compile(r"\W?\d+(?:[.,]|\s+[-+]?)\d")
 _AXIS_NAME = re.compile(r"(?:(?:pos|position|point|points|coord)[ ._:]?)?([xyz])(?:[ _](?:m|cm|mm|in))?")
 
 
@@ -47,15 +49,21 @@ def _find_layout(lines: list[str]) -> _Layout:
     numbers = numbers_before[rows.starts + rows.sizes] - numbers_before[rows.starts]
     if not (numbers >= 3).any():
         example = next((line for line in reversed(lines) if line.strip()), "")
-        raise InputError(f"it has no rows of three plain numbers, only {example[:80]!r}. Give x, y and z on each line.")
+        raise InputError(f"it has no rows of three plain numbers, only {example[:80]!r}. Give x, y and z a cell each.")
     width = int(np.bincount(rows.sizes[numbers >= 3]).argmax())
     # A title may hold numbers too, but among another count of words.
     is_point = (numbers >= 3) & ((rows.sizes == width) | (numbers == rows.sizes) | bool(delimiter))
-    points, first_line = rows[is_point & (rows.sizes == width)], int(rows.lines[is_point.argmax()])
+    points = rows[is_point & (rows.sizes == width)]
+    # A mistyped first point is no title.
+    has_decimals = np.array([len(_DECIMAL.findall(lines[line])) >= 2 for line in rows.lines])
+    first_line = int(rows.lines[(is_point | (has_decimals & (numbers >= 2))).argmax()])
     cells = [_cells(lines[line], delimiter) for line in points.lines]
 
     table = points.cells[points.starts[:, None] + np.arange(width)]
-    columns = np.flatnonzero(table[0] != WORD).tolist()
+    # Labels are passed over, but not numbers in a form that cannot be read, or the next column would take their place.
+    columns = [
+        i for i, cell in enumerate([*cells[0], *[""] * width][:width]) if table[0, i] != WORD or _MANGLED.match(cell)
+    ]
     counts_rows = len(columns) > 3 and len(table) > 3 and bool((np.diff(table[:, columns[0]]) == 1).all())
     axes, header = columns[counts_rows:][:3], _find_header(lines[:first_line], delimiter)
     if header:
@@ -84,7 +92,8 @@ def _find_delimiter(lines: list[str]) -> str:
         return ","
     # Tabs that merely line up the columns come in varying numbers.
     tabs = {other.count("\t") for other in numeric[-20:] if len(other.split()) >= 3}
-    return "\t" if len(tabs) == 1 and len(re.findall(r"[^\t]\t", line)) >= 2 and "\t\t" not in line.strip() else ""
+    is_table = len(tabs) == 1 and line.strip().count("\t") >= 2 and not re.search(r"\t\t|\d +[-+.\d]", line.strip())
+    return "\t" if is_table else ""
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -19,9 +19,9 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("kind", WRITERS)
-def test_every_source_reads_from_a_file_system_that_is_not_the_disk(tmp_path, smpl, kind):
-    written, url = WRITERS[kind](tmp_path), f"memory://{tmp_path.name}"
-    fsspec.filesystem("memory").put(f"{tmp_path}/", url, recursive=True)
+def test_every_source_reads_from_s3(tmp_path, s3_url, smpl, kind):
+    written, url = WRITERS[kind](tmp_path), s3_url
+    fsspec.filesystem("s3").put(f"{tmp_path}/", url, recursive=True)
     shutil.rmtree(tmp_path)
 
     if kind == "folder":

@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import trimesh
+from fsspec.spec import AbstractBufferedFile
 from scipy.spatial.transform import Rotation
 
 from etch_core.errors import InputError
@@ -40,6 +41,15 @@ def test_a_file_of_many_blocks_reads_the_same_and_is_left_open(monkeypatch, name
 
     assert_is_the_sphere(parse_scan(file, name), name)
     assert not file.closed
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_format_reads_from_an_open_remote_file(name):
+    class RemoteFile(AbstractBufferedFile):
+        def _fetch_range(self, start, end):
+            return FILES[name][start:end]
+
+    assert_is_the_sphere(parse_scan(RemoteFile(None, name, size=len(FILES[name])), name), name)
 
 
 @pytest.mark.parametrize("suffix", ["ply", "obj", "glb", "stl", "off"])
@@ -110,10 +120,16 @@ def test_an_obj_cut_within_a_line_or_before_its_faces_is_refused():
 
 def test_an_xyz_cut_within_a_line_is_refused():
     data = FILES["cloud.xyz"]
-    for cut in range(1000, 1200):
+    for cut in range(len(data) - 200, len(data)):
         if b"\n" not in data[cut - 1 : cut + 1]:
             with pytest.raises(InputError, match="cut off"):
                 parse_scan(data[:cut], "a.xyz")
+
+
+def test_dropped_zeros_and_no_last_line_end_are_not_taken_for_a_cut():
+    for points in np.random.default_rng(0).random((300, 130, 3)).round(4).tolist():
+        data = "\n".join(" ".join(map(str, point)) for point in points).encode()
+        assert parse_scan(data, "a.xyz").vertices.tolist() == points
 
 
 @pytest.mark.parametrize("name", FILES)

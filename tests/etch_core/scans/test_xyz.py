@@ -22,6 +22,8 @@ SAVED = {
     "decimal commas and blanks": table("{} {} {}", decimal=","),
     "decimal commas and tabs": table("\t{}\t{}\t{}", "\tx (m)\ty (m)\tz (m)\n", decimal=","),
     "quoted decimal commas": table('"{}","{}","{}",""', '"x","y","z",""\n', decimal=","),
+    "blanks, then tabs": table("{} {} {}\t255\t0\t0"),
+    "tabs and labels": table("left arm\t{}\t{}\t{}\t\n"),
     "pandas": table("{n},{},{},{}", ",x,y,z\n"),
     "other order": table("9 {2} {0} {1}", "//intensity Z X Y\n"),
     "numbered": table("{n} {} {} {}"),
@@ -49,6 +51,9 @@ def test_a_table_gives_the_same_points_however_it_was_saved(form):
         ("1.5\t1,234\t12\n2.5\t987\t14\n", "may group thousands"),
         ("0,05,1,25,3,5\n-0,5,2,75,4,5\n", "both split its columns and start its decimals"),
         ("x,y,z\n1,5,1,25,3,5\n2,5,2,75,4,5\n", "line 2 has more values than the header"),
+        (table("{};{};{}", "x;y;z\nn/a;1.5;2.5\n"), "line 2 has a value that is not a plain number"),
+        (table("1,00{n}.5;{};{};{}"), "line 1 has a value that is not a plain number|may group thousands"),
+        (table("{} {} {},255,0,0"), "line 1 has a value that is not a plain number"),
         ("x y\n1 2\n3 4\n", "no rows of three plain numbers"),
     ],
 )
