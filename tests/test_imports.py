@@ -33,7 +33,9 @@ def test_imports_point_one_way():
 def test_prefect_is_imported_only_after_its_telemetry_is_turned_off():
     prefect = {"prefect", "prefect_dask"}
 
-    assert importers("tasks", prefect) + importers("flows", prefect) == ["tasks/etch_tasks/orchestrator.py"]
+    assert importers("tasks", prefect) == ["tasks/etch_tasks/orchestrator.py"]
+    # Inside a function, and so after the module above.
+    assert importers("flows", prefect) == ["flows/etch_flows/server.py"]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from etch_core.errors import InputError
 from etch_core.store.files import Store
 from etch_flows.progress import progress
 from etch_flows.resources import Resources
-from etch_tasks.orchestrator import PREFECT_API_URL, DaskTaskRunner, Task, get_client, temporary_settings
+from etch_tasks.orchestrator import PREFECT_API_URL, DaskTaskRunner, Task
 from etch_tasks.progress import Reporter
 
 Result = TypeVar("Result")
@@ -27,7 +27,8 @@ _LOCAL_CONFIG = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     "distributed.worker.profile.enabled": False,
 }
-_LOOPBACK = re.compile(r"(\w+://)?(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
+# Ctrl-C reaches the workers too. The flow stops them, without a traceback from each.
+_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
 @contextmanager
@@ -46,6 +47,7 @@ def shared_cluster(resources: Resources, most_workers: int = CPU_COUNT) -> Itera
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             # Dask would give each worker an equal share, and kill the one that trains for using more.
             memory_limit=0,
+            preload=[_IGNORE_INTERRUPTS],
             silence_logs=logging.CRITICAL,
         ) as cluster,
     ):
@@ -85,18 +87,20 @@ class Workers:
 @contextmanager
 def connect(resources: Resources, store: Store, tasks: int) -> Iterator[Workers]:
     """For use inside a flow. `tasks` is how many it can run at once."""
-    if resources.scheduler and not PREFECT_API_URL.value() and not _LOOPBACK.fullmatch(resources.scheduler):
+    if resources.scheduler and _is_loopback(PREFECT_API_URL.value()) and not _is_loopback(resources.scheduler):
         raise InputError(
-            f"The workers of {resources.scheduler} cannot reach a temporary Prefect server on this machine. "
+            f"The workers of {resources.scheduler} cannot reach a Prefect server on this machine's loopback. "
             "Set PREFECT_API_URL to a server that they can reach."
         )
     with ExitStack() as stack:
         address = stack.enter_context(shared_cluster(resources, tasks)).scheduler
-        # Tasks inherit these settings. With no URL in them, each worker would start a server of its own.
-        stack.enter_context(temporary_settings({PREFECT_API_URL: str(get_client(sync_client=True).api_url)}))
         runner = stack.enter_context(DaskTaskRunner(address=address))
         try:
             runner.client  # noqa: B018  (connects)
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
         yield Workers(runner, store)
+
+
+def _is_loopback(address: str) -> bool:
+    return bool(re.match(r"(\w+://)?(127\.0\.0\.1|localhost|\[::1\])([:/]|$)", address))

@@ -10,8 +10,8 @@ from etch_core.store.records import Evaluation
 from etch_core.store.references import SHIPPED
 from etch_flows.cluster import connect
 from etch_flows.resources import LOCAL, Resources
+from etch_flows.server import flow
 from etch_tasks.evaluation import fit, infer, metrics, report
-from etch_tasks.orchestrator import flow
 
 
 @flow

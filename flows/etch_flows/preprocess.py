@@ -14,7 +14,7 @@ from etch_core.store.records import DatasetVersion
 from etch_core.store.references import check_name
 from etch_flows.cluster import connect
 from etch_flows.resources import LOCAL, Resources
-from etch_tasks.orchestrator import flow
+from etch_flows.server import flow
 from etch_tasks.preprocessing import preprocess_shard
 
 

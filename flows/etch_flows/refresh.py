@@ -13,8 +13,8 @@ from etch_core.store.versions import models
 from etch_flows.evaluate import evaluate
 from etch_flows.preprocess import Preprocessed, preprocess
 from etch_flows.resources import LOCAL, Resources
+from etch_flows.server import flow
 from etch_flows.train import train
-from etch_tasks.orchestrator import flow
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from etch_core.store.lineage import DEFAULT_TRAINING, TrainingSettings, commit_m
 from etch_core.store.records import ModelVersion
 from etch_flows.cluster import connect
 from etch_flows.resources import LOCAL, Resources
-from etch_tasks.orchestrator import flow
+from etch_flows.server import flow
 from etch_tasks.training import train_model
 
 _MOST_THREADS = 8

@@ -1,4 +1,4 @@
-"""Prefect, with telemetry off. It reads its settings as it is imported, so it is imported here and nowhere else."""
+"""Prefect, with telemetry off. It reads its settings as it is imported, so other modules get it from here."""
 
 import logging
 import os
@@ -9,20 +9,16 @@ for _name, _value in {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
-    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
-    # The temporary server has no login, so no web page may call it.
-    "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "http://127.0.0.1:4200",
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
 }.items():
     os.environ.setdefault(_name, _value)
 
-from prefect import Task, flow, get_client, task  # noqa: E402
+from prefect import Flow, Task, get_client, task  # noqa: E402
 from prefect.cache_policies import NO_CACHE  # noqa: E402
 from prefect.settings import PREFECT_API_URL, temporary_settings  # noqa: E402
 from prefect_dask.task_runners import DaskTaskRunner  # noqa: E402
 
-__all__ = ["PREFECT_API_URL", "DaskTaskRunner", "Task", "flow", "get_client", "stage", "temporary_settings"]
+__all__ = ["PREFECT_API_URL", "DaskTaskRunner", "Flow", "Task", "get_client", "stage", "temporary_settings"]
 
 # The runs' logs go to the server only. An error reaches the caller, and need not be printed by each run on its way.
 for _logger in ("prefect.flow_runs", "prefect.task_runs"):

@@ -1,11 +1,16 @@
 import os
+import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
 
 import psutil
+import pytest
 
+from etch_core.errors import InputError
+from etch_flows.evaluate import evaluate
+from etch_tasks.orchestrator import PREFECT_API_URL, temporary_settings
 from tests.etch_core.datasets.mock_trees import write_folder
 
 SCRIPT = """
@@ -15,6 +20,14 @@ from etch_flows.preprocess import preprocess
 if __name__ == "__main__":
     print(preprocess("own", DatasetSettings(kind="folder", source="scans")).dataset.reference)
 """
+
+
+def test_a_server_that_does_not_answer_is_named():
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/api"
+        with temporary_settings({PREFECT_API_URL: url}), pytest.raises(InputError, match="at PREFECT_API_URL"):
+            evaluate("any")
 
 
 def test_a_script_starts_its_own_server_and_cluster_on_loopback_and_stops_them(tmp_path):
@@ -29,12 +42,13 @@ def test_a_script_starts_its_own_server_and_cluster_on_loopback_and_stops_them(t
         [sys.executable, "script.py"], cwd=tmp_path, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as script:
         while script.poll() is None:
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, ProcessLookupError):
                 children.update(family := script.children(recursive=True))
                 for process in [script, *family]:
                     listening.update(link.laddr for link in process.net_connections() if link.status == "LISTEN")
-                    if "uvicorn" in process.cmdline():
+                    if "etch_flows.server" in process.cmdline():
                         servers[process.pid] = process.environ()
+                        assert os.getpgid(process.pid) != os.getpgid(script.pid), "Ctrl-C must stop the flow first"
             time.sleep(0.1)
         output = script.stdout.read().decode()
 
