@@ -5,12 +5,14 @@ import time
 from pathlib import Path
 
 import cyclopts
-import numpy as np
 import torch
 
+from etch_core.networks.device import choose_device
 from etch_core.networks.fast.network import FastNetwork, FastSize
 from etch_core.networks.weights import save_network
-from etch_core.training.run import LEARNING_RATE, CurvePoint, optimise
+from etch_core.training.loop import LEARNING_RATE, Schedule, optimise
+from etch_core.training.parallel import Team
+from etch_core.training.progress import CurvePoint
 from scripts.example_cache import CachedSupply, chunk_paths, fill
 
 SHIPPED = Path(__file__).parents[1] / "etch_core" / "assets" / "fast.safetensors"
@@ -18,7 +20,7 @@ SHIPPED = Path(__file__).parents[1] / "etch_core" / "assets" / "fast.safetensors
 
 def main(
     minutes: float = 110,
-    frames: int = 100_000,
+    frames: int = 60_000,
     cache: Path = Path("build/examples"),
     out: Path = SHIPPED,
     fuse: bool = False,
@@ -40,7 +42,7 @@ def main(
     fill(paths[:2])
     generator = multiprocessing.get_context("spawn").Process(target=fill, args=(paths,), daemon=True)
     generator.start()
-    network, supply, rng = FastNetwork(FastSize()), CachedSupply(paths), np.random.default_rng(0)
+    network, supply = FastNetwork(FastSize()), CachedSupply(paths)
     if fuse:
         network.coarse.compile(dynamic=False)
         network.refiner.compile(dynamic=False)
@@ -55,7 +57,8 @@ def main(
         (cache / "checkpoint.part").write_bytes(save_network(network))
         (cache / "checkpoint.part").replace(cache / "checkpoint.safetensors")
 
-    out.write_bytes(optimise(network, lambda: supply.draw(rng), rng, LEARNING_RATE, minutes, report).weights)
+    optimise(network, supply.draw, Schedule(LEARNING_RATE, minutes), Team(choose_device("auto")), on_progress=report)
+    out.write_bytes(save_network(network))
 
 
 if __name__ == "__main__":

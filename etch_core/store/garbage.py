@@ -10,6 +10,7 @@ from etch_core.store.versions import datasets, models
 
 _FOLDERS = (
     "shards", "faces", "bodies", "weights", "seen", "curves", "inferences", "fits", "metrics", "reports", "drafts",
+    "checkpoints",
 )  # fmt: skip
 # Whatever else a user keeps in these folders is not ours to delete.
 _OUR_FILE = re.compile(r"\w+/[0-9a-f]{16,32}(-[0-9a-f]{32})?\.\w+")

@@ -7,6 +7,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from etch_core.errors import InputError
+from etch_core.provenance import content_key
+from etch_core.store.checkpoints import StoredCheckpoints
 from etch_core.store.files import Store
 from etch_core.store.models import StoredWeights, pin_weights
 from etch_core.store.records import DatasetVersion, ModelVersion, StoredFile, Take, TrainingData
@@ -29,6 +31,8 @@ class TrainingSettings(BaseModel):
     """How long to train."""
     seed: int = Field(default=0, ge=0)
     """Seeds the first weights and the order of the frames."""
+    processes: int = Field(default=1, ge=1, le=64)
+    """How many processes of one machine train together. With GPUs, each takes one."""
 
 
 DEFAULT_TRAINING = TrainingSettings()
@@ -41,6 +45,12 @@ class TrainingPlan:
     """Each dataset with its weight."""
     start: StoredWeights | None
     settings: TrainingSettings
+
+    def checkpoints(self, store: Store) -> StoredCheckpoints:
+        data = [([shard.file.sha256 for shard in dataset.training_shards()], weight) for dataset, weight in self.data]
+        start, settings = self.start.file.sha256 if self.start else None, self.settings
+        key = content_key(self.name, data, start, settings.recipe, settings.minutes, settings.seed)
+        return StoredCheckpoints(store, key)
 
 
 @dataclass(frozen=True)
@@ -71,7 +81,7 @@ def commit_model(store: Store, plan: TrainingPlan, trained: TrainedFiles) -> Mod
             rows = read_shard_columns(store, shard.file, ["scan_hash", "faces_hash"])
             scans.update(rows.drop_null()["scan_hash"].to_pylist())
     scans_file = store.add("seen", "\n".join(sorted(scans)).encode(), ".txt")
-    return models(store).commit(
+    model = models(store).commit(
         plan.name,
         lambda number, _: ModelVersion(
             name=plan.name,
@@ -87,6 +97,8 @@ def commit_model(store: Store, plan: TrainingPlan, trained: TrainedFiles) -> Mod
             curves=trained.curves,
         ),
     )
+    plan.checkpoints(store).clear()
+    return model
 
 
 def has_trained_on(store: Store, model: ModelVersion, dataset: DatasetVersion) -> bool:

@@ -44,6 +44,15 @@ class Supply(Protocol):
 
 
 @dataclass(frozen=True)
+class Mixture:
+    supplies: Sequence[Supply]
+    shares: Sequence[float]
+
+    def draw(self, rng: np.random.Generator) -> Example:
+        return self.supplies[rng.choice(len(self.supplies), p=self.shares)].draw(rng)
+
+
+@dataclass(frozen=True)
 class Feed:
     """A dataset's training rows, and its share of the draws relative to the other feeds."""
 

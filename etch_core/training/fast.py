@@ -6,6 +6,7 @@ disturbed true body, and most return to the queue after being refined.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -44,9 +45,10 @@ class _Case:
 
 
 class FastLessons:
-    def __init__(self, network: FastNetwork, draw: Callable[[], Example], rng: np.random.Generator) -> None:
+    def __init__(self, network: FastNetwork, draw: Callable[[], Example], rng: np.random.Generator, half: bool) -> None:
         self._network, self._draw, self._rng = network, draw, rng
         self._device = network.refiner.identity.device
+        self._precision = partial(torch.autocast, self._device.type, torch.bfloat16, enabled=half)
         self._queue: list[_Case] = []
 
     def coarse_loss(self) -> tuple[Tensor, float]:
@@ -60,7 +62,10 @@ class FastLessons:
         ]
         truth = self._batch([e.landmarks[:MARKERS] @ view.axes.T for e, view in zip(examples, views, strict=True)])
         label = self._batch([example.label[at] for example, at in zip(examples, seeds, strict=True)]).long()
-        votes = self._network.coarse(self._batch([v.centres for v in views]), self._batch([v.features for v in views]))
+        with self._precision():
+            votes = self._network.coarse(
+                self._batch([v.centres for v in views]), self._batch([v.features for v in views])
+            )
 
         error_m = (votes.markers - truth).norm(dim=-1)
         own = label.clamp(max=MARKERS - 1)[..., None].expand(-1, -1, 3)
@@ -75,7 +80,8 @@ class FastLessons:
         mean_error_m = error_m.detach().mean(dim=1).tolist()
         for index in range(min(BATCH, _QUEUE - len(self._queue))):
             landmarks = examples[index].landmarks
-            if self._rng.random() < (_VOTED_SHARE if mean_error_m[index] < _HOPELESS_M else 0.05):
+            voted = self._rng.random() < (_VOTED_SHARE if mean_error_m[index] < _HOPELESS_M else 0.05)
+            if voted and np.isfinite(mean_error_m[index] + sigma_m[index]).all():
                 fit = step_towards(MarkerEstimates.isotropic(markers[index] @ views[index].axes, sigma_m[index]), None)
             else:
                 fit = self._disturbed(step_towards(MarkerEstimates.isotropic(landmarks, 0.01), None))
@@ -90,12 +96,15 @@ class FastLessons:
             [(v.axes @ (case.landmarks - v.landmarks)[..., None])[..., 0] for case, v in zip(cases, views, strict=True)]
         )
         known = wanted[..., 0].isfinite()
-        moves, log_sigma = self._network.refiner(
-            self._batch([view.placement for view in views]), self._batch([view.features for view in views])
-        )
+        with self._precision():
+            moves, log_sigma = self._network.refiner(
+                self._batch([view.placement for view in views]), self._batch([view.features for view in views])
+            )
         error_m = (moves - wanted.nan_to_num())[known]
         moved, unsure = moves.detach().cpu().numpy(), log_sigma.detach().cpu().numpy()
-        for index in np.flatnonzero(self._rng.random(BATCH) < _RETURN_SHARE):
+        # A network that has diverged must reach the loop's check, not the solver.
+        sound = np.isfinite(moved + unsure).all(axis=(1, 2))
+        for index in np.flatnonzero(sound & (self._rng.random(BATCH) < _RETURN_SHARE)):
             fit = step_towards(views[index].estimates(moved[index], unsure[index]), cases[index].fit)
             self._queue.append(replace(cases[index], fit=fit))
         return _marker_loss(error_m.abs(), log_sigma[known]), float(lengths(error_m.detach().cpu().numpy()).mean())

@@ -20,12 +20,12 @@ class Muon:
         self._dtype = dtype
         shapes = sorted({tuple(matrix.shape) for matrix in matrices})
         self._groups = [[matrix for matrix in matrices if matrix.shape == shape] for shape in shapes]
-        self._momenta = [torch.zeros_like(torch.stack(group)) for group in self._groups]
+        self.momenta = [torch.zeros_like(torch.stack(group)) for group in self._groups]
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
         """Updates are scaled to the size of AdamW's, so one rate serves both."""
-        for group, momentum in zip(self._groups, self._momenta, strict=True):
+        for group, momentum in zip(self._groups, self.momenta, strict=True):
             gradients = torch.stack(
                 [torch.zeros_like(matrix) if matrix.grad is None else matrix.grad for matrix in group]
             )

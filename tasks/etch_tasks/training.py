@@ -5,21 +5,22 @@ import pyarrow as pa
 import torch
 
 from etch_core.datasets.synthetic.stream import GeneratedSupply
+from etch_core.networks.device import Device
+from etch_core.store.bodies import load_body
 from etch_core.store.files import Store
 from etch_core.store.lineage import TrainedFiles, TrainingPlan
 from etch_core.store.tables import read_table, to_parquet
-from etch_core.training.run import CurvePoint, Feed, train_network
+from etch_core.training.examples import Feed
+from etch_core.training.progress import CurvePoint
+from etch_core.training.run import train_network
 from etch_tasks.orchestrator import stage
 from etch_tasks.progress import Reporter
 
 
-class _Replay(GeneratedSupply):
-    # The trainer draws under mixed precision, which must not reach the posing of a true body.
-    draw = torch.autocast("cpu", enabled=False)(GeneratedSupply.draw)
-
-
 @stage
-def train_model(store: Store, job: TrainingPlan, advance: Reporter, threads: int | None) -> TrainedFiles:
+def train_model(
+    store: Store, job: TrainingPlan, advance: Reporter, threads: int | None, device: Device = "auto"
+) -> TrainedFiles:
     """With no `threads`, the worker's own setting stands."""
     reported_s = 0.0
 
@@ -32,13 +33,20 @@ def train_model(store: Store, job: TrainingPlan, advance: Reporter, threads: int
         torch.set_num_threads(threads)
     result = train_network(
         [
-            Feed(weight, [partial(read_table, store, shard.file) for shard in dataset.training_shards()])
+            Feed(
+                weight,
+                [partial(read_table, store, shard.file) for shard in dataset.training_shards()],
+                [load_body(store, body) for body in dataset.bodies],
+            )
             for dataset, weight in job.data
         ],
         start=store.read_checked(job.start.file) if job.start else None,
         minutes=job.settings.minutes,
         seed=job.settings.seed,
-        replay=_Replay() if job.start else None,
+        replay=GeneratedSupply() if job.start else None,
+        device=device,
+        processes=job.settings.processes,
+        checkpoints=job.checkpoints(store),
         on_progress=on_progress,
     )
     curves = to_parquet(pa.Table.from_pylist([asdict(point) for point in result.curve]))

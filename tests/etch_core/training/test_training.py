@@ -1,10 +1,14 @@
+import hashlib
 import subprocess
 import sys
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+import safetensors.torch
 import torch
 
 from etch_core.body.model import open_body
@@ -14,12 +18,15 @@ from etch_core.datasets.synthetic.stream import generate_example
 from etch_core.errors import InputError
 from etch_core.mesh import SurfacePoints, faces_hash, lengths
 from etch_core.networks.fast.network import FastNetwork, FastSize
-from etch_core.networks.weights import load_network, shipped_weights
+from etch_core.networks.weights import load_network, save_network, shipped_weights
 from etch_core.scans.sampling import sample_points
+from etch_core.store.checkpoints import StoredCheckpoints
 from etch_core.targets.ground_truth import ground_truth
-from etch_core.training import examples, run
+from etch_core.training import examples, loop, run
 from etch_core.training.examples import Feed, ShardSupply, examples_of
+from etch_core.training.fast import BATCH
 from etch_core.training.muon import Muon
+from etch_core.training.parallel import Team, lead_team
 from etch_core.training.spoiling import NO_LABEL, spoil
 
 
@@ -33,22 +40,32 @@ def row(seed):
     return Row("f", "train", "s", "q", 0, 30.0, "", "neutral", (), "", "", "", np.zeros(3), points, None, truth)
 
 
+def shard():
+    return to_table([row(0)])
+
+
 @pytest.fixture
 def steps(monkeypatch):
     """Makes each step take one second of the training clock, so that `minutes` counts steps."""
     ticks = iter(range(10**6))
-    monkeypatch.setattr(run, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(ticks))}))
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": staticmethod(lambda: next(ticks))}))
     return lambda count: count / 60
 
 
-def test_a_small_network_learns_from_scratch(steps):
-    rng = np.random.default_rng(0)
+def small_network():
     torch.manual_seed(0)
-    example = generate_example(rng)
-    example = replace(example, points=example.points[:600], normals=example.normals[:600], label=example.label[:600])
-    network = FastNetwork(FastSize(width=32, coarse_layers=1, refiner_layers=1))
+    return FastNetwork(FastSize(width=32, coarse_layers=1, refiner_layers=1))
 
-    curve = run.optimise(network, lambda: example, rng, 0.05, steps(50), lambda _: None).curve
+
+def train_small(minutes, network=None, **options):
+    start = save_network(network or small_network())
+    return run.train_network([Feed(1, [shard])], start=start, minutes=minutes, **options)
+
+
+def test_a_small_network_learns_from_scratch(steps):
+    supply = ShardSupply(Feed(1, [shard]))
+
+    curve = loop.optimise(small_network(), supply.draw, loop.Schedule(0.05, steps(50)), Team())
 
     assert curve[-1].coarse_error_m < 0.6 * curve[0].coarse_error_m
     assert curve[-1].loss < 0.5 * curve[0].loss
@@ -65,22 +82,87 @@ def test_fine_tuning_from_shards_of_an_unknown_body_changes_both_stages(steps):
     assert not torch.equal(before.refiner.head.weight, after.refiner.head.weight)
 
 
+def test_a_stopped_training_goes_on_from_its_checkpoint(steps, store):
+    checkpoints, before, after = StoredCheckpoints(store, "0" * 32), [], []
+
+    def stop_at_three(point):
+        before.append(point)
+        if point.step == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_small(steps(5), checkpoints=checkpoints, on_progress=stop_at_three)
+    result = train_small(steps(5), checkpoints=checkpoints, on_progress=after.append)
+
+    assert [point.step for point in after] == [4, 5]
+    assert result.curve == before + after
+    assert len(store.list("checkpoints")) == 1
+    assert safetensors.torch.load(checkpoints.load())["optimiser/adam.0.step"] == 5
+    again = train_small(steps(5), checkpoints=checkpoints, on_progress=pytest.fail)
+    assert again.weights == result.weights
+
+
+def test_a_damaged_checkpoint_is_passed_over(store):
+    checkpoints = StoredCheckpoints(store, "0" * 32)
+    checkpoints.save(1, b"whole")
+    assert checkpoints.load() == b"whole"
+
+    Path(store.locate(*store.list("checkpoints"))).write_bytes(b"whol")
+
+    assert checkpoints.load() is None
+
+
+@pytest.mark.parametrize("stage", ["coarse", "refiner"])
+def test_a_loss_that_is_not_finite_stops_it(steps, stage):
+    network = small_network()
+    getattr(network, stage).embed_place.bias.data[0] = np.nan
+
+    with pytest.raises(InputError, match="step 1, because the loss is not finite"):
+        train_small(steps(5), network)
+
+
+def train_and_save(folder, team):
+    network, supply = small_network(), ShardSupply(Feed(1, [shard]))
+    drawn = []
+
+    def draw(rng):
+        drawn.append(rng.random())
+        return supply.draw(rng)
+
+    curve = loop.optimise(network, draw, loop.Schedule(0.05, 0.005), team)
+    (folder / str(team.rank)).write_text(f"{drawn[0]} {hashlib.sha256(save_network(network)).hexdigest()}")
+    return curve
+
+
+def test_two_processes_see_different_batches_and_end_with_the_same_weights(tmp_path):
+    with lead_team("cpu", 2, partial(train_and_save, tmp_path)) as team:
+        listening = [c.laddr.ip for c in psutil.Process().net_connections() if c.status == psutil.CONN_LISTEN]
+        curve = train_and_save(tmp_path, team)
+
+    (first_draw, first_weights), (second_draw, second_weights) = ((tmp_path / n).read_text().split() for n in "01")
+    assert first_draw != second_draw
+    assert first_weights == second_weights != hashlib.sha256(save_network(small_network())).hexdigest()
+    assert curve[-1].samples == 2 * BATCH * curve[-1].step
+    assert set(listening) == {"127.0.0.1"}
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_gpu_that_is_not_there_is_an_error():
+    with pytest.raises(InputError, match="finds none here"):
+        train_small(1, device="cuda")
+
+
 def test_feeds_and_replay_are_drawn_by_their_weights(monkeypatch):
     class Replay:
         def draw(self, rng):
-            return None
+            return 2
 
-    def shares(network, draw, *_):
-        drawn = [draw() for _ in range(2000)]
-        return np.bincount([2 if one is None else len(one.points) == 1000 for one in drawn]) / len(drawn)
+    monkeypatch.setattr(examples, "examples_of", lambda shard, _: [shard])
+    supply, rng = run.mix([Feed(1, [lambda: 0]), Feed(3, [lambda: 1])], Replay()), np.random.default_rng(0)
 
-    monkeypatch.setattr(run, "optimise", shares)
-    short = replace(row(0), points=row(0).points[:500], truth=replace(row(0).truth, label=row(0).truth.label[:500]))
-    feeds = [Feed(1, [lambda: to_table([short])]), Feed(3, [lambda: to_table([row(0)])])]
-
-    found = run.train_network(feeds, start=None, minutes=1, replay=Replay())
-
-    np.testing.assert_allclose(found, [0.125, 0.375, 0.5], atol=0.03)
+    np.testing.assert_allclose(
+        np.bincount([supply.draw(rng) for _ in range(2000)]) / 2000, [1 / 8, 3 / 8, 0.5], atol=0.03
+    )
 
 
 def test_the_landmarks_to_learn_are_those_of_the_datasets_own_model():
