@@ -1,10 +1,10 @@
 """Networks as safetensors files, which name their recipe and size in their metadata."""
 
 import json
+from dataclasses import asdict
 from importlib.resources import files
 
 import safetensors.torch
-from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from etch_core.errors import InputError
@@ -19,7 +19,7 @@ def shipped_weights() -> bytes:
 
 
 def save_network(network: FastNetwork) -> bytes:
-    description = {"format": WEIGHTS_FORMAT, "recipe": "fast", "size": network.size.model_dump()}
+    description = {"format": WEIGHTS_FORMAT, "recipe": "fast", "size": asdict(network.size)}
     tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     return safetensors.torch.save(tensors, metadata={"etch": json.dumps(description)})
 
@@ -34,7 +34,7 @@ def load_network(weights: bytes) -> FastNetwork:
         if known:
             network = FastNetwork(FastSize(**description["size"]))
             network.load_state_dict(tensors)
-    except (SafetensorError, KeyError, RuntimeError, ValidationError) as error:
+    except (SafetensorError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"The model's weights are damaged or were not made by `etch train`: {error}") from error
     if not known:
         raise InputError(f"The model's weights ({description}) come from a newer release. Upgrade etch to use them.")

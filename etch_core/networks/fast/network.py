@@ -1,9 +1,10 @@
 """The `fast` recipe: vote for the markers and fit the open body; then refine its landmarks and refit, in rounds."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
 from jaxtyping import Float
-from pydantic import BaseModel, ConfigDict, Field
 from torch import nn
 
 from etch_core.body.model import BodyParameters, open_body
@@ -19,12 +20,16 @@ REFINEMENTS = 5
 _AGREEMENT_M = 0.05
 
 
-class FastSize(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+@dataclass(frozen=True)
+class FastSize:
+    width: int = 128
+    coarse_layers: int = 6
+    refiner_layers: int = 5
 
-    width: int = Field(default=128, ge=8, le=1024, multiple_of=4)
-    coarse_layers: int = Field(default=6, ge=1, le=24)
-    refiner_layers: int = Field(default=5, ge=1, le=24)
+    def __post_init__(self) -> None:
+        # The size comes from a file, and is built before its tensors are compared with it.
+        if not (0 < self.width <= 1024 and 0 < self.coarse_layers <= 24 and 0 < self.refiner_layers <= 24):
+            raise ValueError(f"{self} is past the limits of 1,024 wide and 24 layers")
 
 
 def step_towards(markers: MarkerEstimates, fit: BodyParameters | None) -> BodyParameters:

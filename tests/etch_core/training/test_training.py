@@ -225,4 +225,4 @@ def test_training_imports_no_geometry_library():
     code = "import sys, etch_core.training.run; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
-    assert not loaded & {"trimesh", "embreex", "igl", "smplx", "PIL", "prefect", "dask"}
+    assert not loaded & {"trimesh", "embreex", "igl", "smplx", "PIL", "pydantic", "prefect", "dask"}
