@@ -13,6 +13,7 @@ from etch_core.datasets.traits import frame_traits
 from etch_core.evaluation.inference import FRAME_ERRORS
 from etch_core.evaluation.metrics import METRIC_TITLES, body_errors
 from etch_core.evaluation.planning import FitJob
+from etch_core.evaluation.runs import frame_key
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.solver import fit_markers
 from etch_core.store.bodies import load_body, load_faces
@@ -23,7 +24,7 @@ from etch_core.store.tables import from_parquet, read_table, to_parquet
 _COPIED = ("frame_id", "split", "subject", "sequence", "frame_index", "fps", "outfit", "gender", "tags")
 _SCHEMA = pa.schema(
     {name: ROW_SCHEMA.field(name).type for name in _COPIED}
-    | {"status": pa.string(), "message": pa.string()}
+    | {"frame_key": pa.int64(), "status": pa.string(), "message": pa.string()}
     | {name: pa.float64() for name in (*METRIC_TITLES, "marker_residual_cm", *Traits.model_fields)}
     | {"body_model": pa.string()}
     | {name: pa.list_(pa.float64()) for name in ("betas", "pose", "transl")}
@@ -36,7 +37,7 @@ def fit_shard(store: Store, job: FitJob, on_frames: Callable[[int], None]) -> st
         results = []
         for row in to_rows(read_table(store, job.inference.shard)):
             if row.frame_id in inferred:
-                cells = {name: getattr(row, name) for name in _COPIED}
+                cells = {name: getattr(row, name) for name in _COPIED} | {"frame_key": frame_key(row)}
                 if row.truth:
                     cells |= dict(frame_traits(row.truth, load_faces(store, row.truth.faces_hash)))
                 results.append(cells | _fit(store, job, row, inferred[row.frame_id]))

@@ -57,6 +57,9 @@ def score_evaluation(store: Store, plan: EvaluationPlan) -> Evaluation:
         seen_subjects=tuple(plan.seen_subjects),
         scores={name: score(frames) for name, frames in by_subset(table.to_pandas()).items()},
         work=tuple(path for job in plan.jobs for path in (job.inference.path, job.path)),
+        split_by_subject=set(plan.subjects).isdisjoint(
+            shard.subject for shard in plan.dataset.shards if shard.split not in plan.protocol.splits
+        ),
     )
     origin = evaluation.model_dump_json(include={"format", "code", "dataset", "model", "weights", "protocol"})
     store.create(evaluation.metrics_path, to_parquet(table.replace_schema_metadata({"etch_evaluation": origin})))

@@ -172,6 +172,8 @@ class Evaluation(Record):
     """For `all` and for each subset."""
     work: tuple[str, ...]
     """The files of inferences and fits, which later runs reuse."""
+    split_by_subject: bool = False
+    """Whether no subject of these frames is in another split of the dataset."""
 
     @property
     def metrics_path(self) -> str:

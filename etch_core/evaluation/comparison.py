@@ -1,0 +1,181 @@
+"""Two evaluations, frame against frame, on the frames that they share. So new data never looks like a new model.
+
+comparison = compare_evaluations(store, before, after)
+if comparison.verdict == "worse": print(comparison.summary, comparison.changes)
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from etch_core.evaluation.metrics import METRIC_TITLES
+from etch_core.evaluation.runs import Run, read_run
+from etch_core.evaluation.scores import ALL, by_subset
+from etch_core.evaluation.statistics import Unit, estimate, group_numbers, resampling_unit
+from etch_core.store.files import Store
+from etch_core.store.records import Evaluation, Protocol
+
+Verdict = Literal["better", "worse", "no clear change", "too little evidence"]
+
+SMALLEST_CHANGE = 0.01
+"""A share of the earlier mean. A smaller change is no news, however sure it is."""
+MOST_NEW_LOSSES = 0.01
+"""A share of the frames. A run that loses more than the earlier one by this much is worse, whatever its mean."""
+_HEADLINE_METRICS = ("v2v_cm", "surface_distance_cm", "mpjpe_cm")
+
+
+@dataclass(frozen=True)
+class Side:
+    mean: float | None
+    """Over the frames that both runs scored."""
+    failed: int
+    missing: int
+
+
+@dataclass(frozen=True)
+class Difference:
+    frames: int
+    """Those that both runs were given."""
+    paired: int
+    """Those that both runs scored."""
+    groups: int
+    before: Side
+    after: Side
+    mean: float | None
+    """After minus before. For an error, below zero is better."""
+    interval: tuple[float, float] | None
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Literal["data", "weights", "settings", "code"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    metric: str
+    unit: Unit
+    """What the bootstrap resamples."""
+    subsets: Mapping[str, Difference]
+    """For `all` and for each subset."""
+    only_before: int
+    only_after: int
+    changes: Sequence[Change]
+
+    @property
+    def overall(self) -> Difference:
+        return self.subsets[ALL]
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.overall.verdict
+
+    @property
+    def regressions(self) -> list[str]:
+        """The subsets, `all` among them, that got worse."""
+        return [name for name, difference in self.subsets.items() if difference.verdict == "worse"]
+
+    @property
+    def summary(self) -> str:
+        overall = self.overall
+        before, after = overall.before, overall.after
+        text = f"no frame of the {overall.frames:,} shared ones was scored by both runs"
+        if overall.mean is not None:
+            interval = ", 95% interval {:+.3f} to {:+.3f}".format(*overall.interval) if overall.interval else ""
+            text = (
+                f"{METRIC_TITLES[self.metric]} went from {before.mean:.3f} to {after.mean:.3f} "
+                f"({overall.mean:+.3f}{interval}) on {overall.paired:,} shared frames of {overall.groups:,} {self.unit}"
+            )
+        if (losses := (before.failed + before.missing, after.failed + after.missing)) != (0, 0):
+            text += "; failed or missing frames went from {:,} to {:,}".format(*losses)
+        return f"{self.verdict.capitalize()}: {text}."
+
+
+def compare_evaluations(store: Store, before: Evaluation, after: Evaluation) -> Comparison:
+    return compare_runs(read_run(store, before), read_run(store, after))
+
+
+def compare_runs(before: Run, after: Run, metric: str | None = None) -> Comparison:
+    """By default on V2V, or on the next best metric that the shared frames have in both runs."""
+    pairs = pair_frames(before, after)
+    metric = metric or _headline_metric(pairs)
+    unit = resampling_unit(pairs, after.evaluation.split_by_subject)
+    pairs["group"] = group_numbers(pairs, unit)
+    only_before, only_after = len(before.frames) - len(pairs), len(after.frames) - len(pairs)
+    altered = int(after.frames["frame_id"].isin(before.frames["frame_id"]).sum()) - len(pairs)
+    return Comparison(
+        metric=metric,
+        unit=unit,
+        subsets={name: _difference(members, metric) for name, members in by_subset(pairs).items()},
+        only_before=only_before,
+        only_after=only_after,
+        changes=list(_changes(before.evaluation, after.evaluation, only_after, only_before, altered)),
+    )
+
+
+def pair_frames(before: Run, after: Run) -> pd.DataFrame:
+    """The later run's rows for the shared frames, with the earlier run's results in columns that end in `_before`."""
+    results = before.frames[["frame_key", "status", *METRIC_TITLES]]
+    return after.frames.merge(results, on="frame_key", suffixes=("", "_before"))
+
+
+def _headline_metric(pairs: pd.DataFrame) -> str:
+    return max(_HEADLINE_METRICS, key=lambda name: (pairs[name] - pairs[f"{name}_before"]).count())
+
+
+def _difference(pairs: pd.DataFrame, metric: str) -> Difference:
+    gaps = (pairs[metric] - pairs[f"{metric}_before"]).to_numpy(np.float64)
+    paired, gap = ~np.isnan(gaps), estimate(gaps, pairs["group"].to_numpy())
+    before, after = (
+        Side(
+            mean=float(pairs[metric + suffix][paired].mean()) if paired.any() else None,
+            failed=int((pairs["status" + suffix] == "failed").sum()),
+            missing=int((pairs["status" + suffix] == "missing").sum()),
+        )
+        for suffix in ("_before", "")
+    )
+    new_losses = after.failed + after.missing - before.failed - before.missing
+    verdict: Verdict = "no clear change"
+    if new_losses > MOST_NEW_LOSSES * len(pairs):
+        verdict = "worse"
+    elif gap.interval is None or gap.mean is None or before.mean is None:
+        verdict = "too little evidence"
+    elif abs(gap.mean) > SMALLEST_CHANGE * before.mean and not gap.interval[0] <= 0 <= gap.interval[1]:
+        if (gap.mean > 0) != (metric == "label_accuracy"):
+            verdict = "worse"
+        elif new_losses <= 0:
+            verdict = "better"
+    return Difference(len(pairs), int(paired.sum()), gap.groups, before, after, gap.mean, gap.interval, verdict)
+
+
+def _changes(before: Evaluation, after: Evaluation, new: int, gone: int, altered: int) -> Iterator[Change]:
+    if before.dataset != after.dataset or new or gone:
+        versions = " → ".join(dict.fromkeys([before.dataset, after.dataset]))
+        counts = f"{new - altered:,} frames added, {gone - altered:,} removed, {altered:,} with other geometry"
+        yield Change("data", f"{versions}: {counts}")
+    if before.model != after.model:
+        yield Change("weights", f"{before.model} → {after.model}")
+    elif before.weights != after.weights:
+        yield Change("weights", f"{after.model}: {before.weights.sha256[:8]} → {after.weights.sha256[:8]}")
+    earlier, later = _settings(before.protocol), _settings(after.protocol)
+    for name in earlier:
+        if earlier[name] != later[name]:
+            yield Change("settings", f"{name}: {earlier[name]} → {later[name]}")
+    if before.code != after.code:
+        yield Change("code", f"{before.code} → {after.code}")
+
+
+def _settings(protocol: Protocol) -> dict[str, object]:
+    return {
+        "split": " and ".join(protocol.splits),
+        "selection": "; ".join(f"{field} {', '.join(names)}" for field, names in protocol.selection.items()) or "none",
+        "points": protocol.points,
+        "betas": protocol.betas,
+        "gender": protocol.gender,
+        "body model": ", ".join(f"{body.model_type} {body.gender} {body.digest[:8]}" for body in protocol.bodies),
+    }

@@ -1,0 +1,41 @@
+"""A stored evaluation with its table of frames."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pandas as pd
+import pyarrow as pa
+
+from etch_core.datasets.rows import Row
+from etch_core.errors import InputError
+from etch_core.store.files import Store
+from etch_core.store.records import Evaluation
+from etch_core.store.tables import from_parquet
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    evaluation: Evaluation
+    frames: pd.DataFrame
+
+
+def read_run(store: Store, evaluation: Evaluation) -> Run:
+    with naming_damage(store, evaluation.metrics_path):
+        return Run(evaluation, from_parquet(store.read(evaluation.metrics_path)).to_pandas())
+
+
+@contextmanager
+def naming_damage(store: Store, path: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError, pa.ArrowException) as error:
+        cause = "missing" if isinstance(error, FileNotFoundError) else "damaged"
+        raise InputError(f"{store.locate(path)} is {cause}. Restore it from a backup.") from error
+
+
+def frame_key(row: Row) -> int:
+    """Equal in two runs only if the frame's id, scan and true body all are."""
+    body = row.truth.body_vertices.tobytes() if row.truth else b""
+    return int.from_bytes(hashlib.sha256(f"{row.frame_id}\n{row.scan_hash}".encode() + body).digest()[:8], signed=True)

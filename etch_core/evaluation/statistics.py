@@ -1,0 +1,54 @@
+"""Confidence intervals for means over frames. Neighbouring frames are alike, so whole groups of them are resampled."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+from scipy.special import ndtr, stdtrit
+
+FEWEST_GROUPS = 5
+ENOUGH_SUBJECTS = 10
+_DRAWS = 2000
+
+Unit = Literal["sequences", "subjects"]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float | None
+    interval: tuple[float, float] | None
+    """The 95% interval. None with fewer than `FEWEST_GROUPS` groups."""
+    groups: int
+
+
+def resampling_unit(frames: pd.DataFrame, split_by_subject: bool) -> Unit:
+    return "subjects" if split_by_subject and frames["subject"].nunique() >= ENOUGH_SUBJECTS else "sequences"
+
+
+def group_numbers(frames: pd.DataFrame, unit: Unit) -> Int[np.ndarray, "frames"]:
+    return np.asarray(frames.groupby(["subject"] if unit == "subjects" else ["subject", "sequence"]).ngroup())
+
+
+def estimate(values: Float[np.ndarray, "frames"], groups: Int[np.ndarray, "frames"]) -> Estimate:
+    """Leaves out NaN. The same input always gives the same interval."""
+    known = ~np.isnan(values)
+    _, members = np.unique(groups[known], return_inverse=True)
+    totals, sizes = np.bincount(members, values[known]), np.bincount(members).astype(np.float64)
+    count = len(sizes)
+    mean = float(values[known].mean()) if count else None
+    if count < FEWEST_GROUPS:
+        return Estimate(mean, None, count)
+    drawn = _times_drawn(count)
+    # Plain percentiles are too narrow for few groups. These are Hesterberg's expanded ones (2015, arXiv 1411.5279).
+    tail = ndtr(np.sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025))
+    low, high = np.quantile(drawn @ totals / (drawn @ sizes), [tail, 1 - tail])
+    return Estimate(mean, (float(low), float(high)), count)
+
+
+@lru_cache(maxsize=16)
+def _times_drawn(groups: int) -> Float[np.ndarray, "draws groups"]:
+    picks = np.random.default_rng(0).integers(groups, size=(_DRAWS, groups)) + groups * np.arange(_DRAWS)[:, None]
+    return np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.float64)
