@@ -1,6 +1,7 @@
 """Imports point one way: flows -> tasks -> etch_core."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -35,7 +36,8 @@ def test_prefect_is_imported_only_after_its_telemetry_is_turned_off():
 
     assert importers("tasks", prefect) == ["tasks/etch_tasks/orchestrator.py"]
     # Inside a function, and so after the module above.
-    assert importers("flows", prefect) == ["flows/etch_flows/server.py"]
+    for path in importers("flows", prefect):
+        assert not re.search(r"^(from|import) prefect", (ROOT / path).read_text(), re.M), path
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,19 @@ import json
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
+from jaxtyping import Int
 
-from etch_core.datasets.planning import ShardPlan, shard_path
+from etch_core.datasets.planning import Recipe, ShardPlan, shard_path
 from etch_core.datasets.preparing import descriptive_cells, prepare_row
 from etch_core.datasets.rows import ROW_GROUP_FRAMES, Row, parquet_writer, to_rows, to_table
 from etch_core.datasets.source import FrameRef, Source
 from etch_core.datasets.traits import frame_traits
 from etch_core.errors import InputError
+from etch_core.isolation import CRASHED, Caller, caller
 from etch_core.provenance import content_key
 from etch_core.store.bodies import load_faces, store_faces
 from etch_core.store.files import Store, describe
@@ -29,20 +33,31 @@ class BuiltShard:
     traits: Sequence[Traits] = ()
 
 
-def build_shard(store: Store, source: Source, plan: ShardPlan, on_frames: Callable[[int], None]) -> BuiltShard:
+def build_shard(
+    store: Store, source: Source, plan: ShardPlan, on_frames: Callable[[int], None], isolated: bool = False
+) -> BuiltShard:
+    """If `isolated`, a child process works on the frames, and one that kills it is set aside."""
+    crashed_before = plan.previous and any(CRASHED in problem.reason for problem in plan.previous.set_aside)
+    with caller(isolated or bool(crashed_before)) as call:
+        return _build(store, plan, partial(_compute, store, source, plan.recipe, call), on_frames)
+
+
+def _build(
+    store: Store, plan: ShardPlan, compute: Callable[[FrameRef], Row | FrameProblem], on_frames: Callable[[int], None]
+) -> BuiltShard:
     if store.exists(shard_path(plan.key)):
         on_frames(len(plan.frames))
         return _read_back(store, shard_path(plan.key), plan, computed=0)
-    if plan.previous and _fails_as_before(store, source, plan, plan.previous):
+    if plan.previous and _fails_as_before(compute, plan, plan.previous):
         on_frames(len(plan.frames))
         return BuiltShard(plan.previous)
 
-    fingerprints = [_fingerprint(plan, ref) for ref in plan.frames]
+    fingerprints = [_fingerprint(plan.recipe, ref) for ref in plan.frames]
     donated = _donated_rows(store, plan.donors, fingerprints)
     results: list[Row | FrameProblem] = []
     for ref, fingerprint in zip(plan.frames, fingerprints, strict=True):
         found = donated.get(fingerprint)
-        results.append(replace(found, **descriptive_cells(ref)) if found else _compute(store, source, plan, ref))
+        results.append(replace(found, **descriptive_cells(ref)) if found else compute(ref))
         on_frames(1)
     rows = [result for result in results if isinstance(result, Row)]
     set_aside = [result for result in results if isinstance(result, FrameProblem)]
@@ -61,27 +76,32 @@ def encode_shard(rows: Sequence[Row], set_aside: Sequence[FrameProblem]) -> byte
     return file.getvalue()
 
 
-def _fingerprint(plan: ShardPlan, ref: FrameRef) -> str:
-    return content_key(plan.recipe.key, ref.frame_id, ref.source_uri, ref.fingerprint, ref.gender)
+def _fingerprint(recipe: Recipe, ref: FrameRef) -> str:
+    return content_key(recipe.key, ref.frame_id, ref.source_uri, ref.fingerprint, ref.gender)
 
 
-def _compute(store: Store, source: Source, plan: ShardPlan, ref: FrameRef) -> Row | FrameProblem:
+def _compute(store: Store, source: Source, recipe: Recipe, call: Caller, ref: FrameRef) -> Row | FrameProblem:
     try:
-        frame = source.load(ref)
-        row = prepare_row(ref, frame, plan.recipe.settings.points, _fingerprint(plan, ref))
+        row, faces = call(partial(_prepare, source, recipe, ref))
     except ValueError as error:
         return FrameProblem(frame_id=ref.frame_id, reason=str(error))
     except Exception as error:
         error.add_note(f"While preprocessing {ref.source_uri}")
         raise
-    if row.truth and frame.body:
-        store_faces(store, row.truth.faces_hash, frame.body.mesh.faces)
+    if row.truth and faces is not None:
+        store_faces(store, row.truth.faces_hash, faces)
     return row
 
 
-def _fails_as_before(store: Store, source: Source, plan: ShardPlan, previous: Shard) -> bool:
+def _prepare(source: Source, recipe: Recipe, ref: FrameRef) -> tuple[Row, Int[np.ndarray, "faces 3"] | None]:
+    frame = source.load(ref)
+    row = prepare_row(ref, frame, recipe.settings.points, _fingerprint(recipe, ref))
+    return row, frame.body.mesh.faces if frame.body else None
+
+
+def _fails_as_before(compute: Callable[[FrameRef], Row | FrameProblem], plan: ShardPlan, previous: Shard) -> bool:
     bad = {problem.frame_id for problem in previous.set_aside}
-    return all(isinstance(_compute(store, source, plan, r), FrameProblem) for r in plan.frames if r.frame_id in bad)
+    return all(isinstance(compute(ref), FrameProblem) for ref in plan.frames if ref.frame_id in bad)
 
 
 def _donated_rows(store: Store, donors: Sequence[str], fingerprints: Collection[str]) -> dict[str, Row]:

@@ -37,7 +37,7 @@ _NAMES: dict[str, Callable[[Named], list[str]]] = {
 
 
 class Selection(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     subject: tuple[str, ...] = ()
     """Keep only this subject. May be repeated, and may hold * and ?."""

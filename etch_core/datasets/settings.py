@@ -6,13 +6,15 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 
 from etch_core.datasets.rows import DEFAULT_POINTS
 from etch_core.errors import InputError
-from etch_core.store.files import absolute_url
+from etch_core.scans.units import Units
+from etch_core.store.files import URL_WITH_SECRET, absolute_url
 
-Location = Annotated[str, AfterValidator(absolute_url)]
+# The schema lets a server refuse a secret before it stores the parameters of a run.
+Location = Annotated[str, AfterValidator(absolute_url), Field(json_schema_extra={"not": {"pattern": URL_WITH_SECRET}})]
 
 
 class DatasetSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     kind: Literal["cape", "4d-dress", "etch", "folder", "synthetic"]
     """The layout of the source."""
@@ -24,7 +26,7 @@ class DatasetSettings(BaseModel):
     """For folder: the true bodies, as meshes or npz files with the scans' stems."""
     table: Location | None = Field(default=None, kw_only=True)
     """For folder: a CSV of subject, sequence, gender, split and tags."""
-    units: Literal["m", "cm", "mm", "in"] = Field(default="m", kw_only=True)
+    units: Units = Field(default="m", kw_only=True)
     """For folder: the unit of the scans."""
     all_frames: bool = Field(default=False, kw_only=True)
     """Keep every frame, and not only those of the paper's strides."""

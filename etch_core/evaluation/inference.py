@@ -29,9 +29,9 @@ _SCHEMA = pa.schema(
 )
 
 
-def infer_shard(store: Store, job: InferenceJob, on_frames: Callable[[int], None]) -> str:
+def infer_shard(store: Store, job: InferenceJob, on_frames: Callable[[int], None], device: str = "cpu") -> str:
     if not store.exists(job.path):
-        network, wanted, results = _network(store, job.weights), set(job.frame_ids), []
+        network, wanted, results = _network(store, job.weights, device), set(job.frame_ids), []
         for row in to_rows(read_table(store, job.shard)):
             if row.frame_id in wanted:
                 results.append({"frame_id": row.frame_id} | _infer(network, row, job.points))
@@ -41,8 +41,8 @@ def infer_shard(store: Store, job: InferenceJob, on_frames: Callable[[int], None
 
 
 @lru_cache(maxsize=1)
-def _network(store: Store, weights: StoredFile) -> Network:
-    return load_network(store.read_checked(weights))
+def _network(store: Store, weights: StoredFile, device: str) -> Network:
+    return load_network(store.read_checked(weights)).to(device)
 
 
 def _infer(network: Network, row: Row, points: int) -> dict[str, object]:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from etch_core.datasets.settings import Location
 from etch_core.store.records import Split
 
 PAPER_POINTS = 5000
@@ -11,7 +12,7 @@ PAPER_BETAS = 10
 
 
 class EvaluationSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     split: Annotated[tuple[Split, ...], Field(min_length=1)] = ("val",)
     """The split to fit. May be repeated."""
@@ -21,7 +22,7 @@ class EvaluationSettings(BaseModel):
     """How many shape components to fit."""
     gender: Literal["true", "neutral"] = "true"
     """Fit the model of each frame's own gender, or the neutral one."""
-    body_model: str | None = None
+    body_model: Location | None = None
     """SMPL, SMPL-H or SMPL-X to fit. By default the dataset's own body model, or else the open body."""
     allow_seen: bool = False
     """Score sequences that the model was trained on. The report says so."""

@@ -18,6 +18,8 @@ from etch_core.store.records import FORMAT, Record, StoredFile
 
 DEFAULT_STORE = "etch-store"
 MARKER = "etch-store.json"
+# A login, whose password may itself hold a slash, or a signed query.
+URL_WITH_SECRET = r"://([^/]*@|[^/]*:.*@|.*\?.*=)"
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 _PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 
@@ -26,7 +28,7 @@ def absolute_url(location: str) -> str:
     """The same place for a worker that runs in another folder."""
     if "://" not in location:
         return str(Path(location).expanduser().absolute())
-    if "@" in location.split("/")[2]:
+    if re.search(URL_WITH_SECRET, location):
         raise InputError("A URL must not hold credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead.")
     return location.removeprefix("file://")
 

@@ -21,7 +21,7 @@ _SEPARATE_KINDS = {"cape", "4d-dress", "synthetic"}
 
 
 class TrainingSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
     start: str | None = None
     """The model to fine-tune: a reference, or `shipped`. By default training starts from scratch."""
@@ -36,6 +36,7 @@ class TrainingSettings(BaseModel):
 
 
 DEFAULT_TRAINING = TrainingSettings()
+RETRAIN_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def plan_training(store: Store, name: str, data: Sequence[str], settings: Traini
     return TrainingPlan(name, weighted, start, settings)
 
 
-def commit_model(store: Store, plan: TrainingPlan, trained: TrainedFiles) -> ModelVersion:
+def commit_model(store: Store, plan: TrainingPlan, trained: TrainedFiles, *, candidate: bool = False) -> ModelVersion:
     parent = plan.start.model if plan.start else None
     takes, scans = set(parent.seen_takes if parent else ()), seen_scans(store, parent)
     for dataset, _ in plan.data:
@@ -95,17 +96,11 @@ def commit_model(store: Store, plan: TrainingPlan, trained: TrainedFiles) -> Mod
             seen_takes=tuple(sorted(takes, key=lambda take: (take.kind, take.subject, take.sequence))),
             seen_scans=scans_file,
             curves=trained.curves,
+            candidate=candidate,
         ),
     )
     plan.checkpoints(store).clear()
     return model
-
-
-def has_trained_on(store: Store, model: ModelVersion, dataset: DatasetVersion) -> bool:
-    """Whether its last training had the same training frames as this version."""
-    return any(
-        datasets(store).resolve(data.dataset).training_shards() == dataset.training_shards() for data in model.data
-    )
 
 
 def seen_scans(store: Store, model: ModelVersion | None) -> set[str]:

@@ -133,10 +133,20 @@ class ModelVersion(Version):
     seen_scans: StoredFile
     """The `scan_hash` of each of those frames, one a line."""
     curves: StoredFile
+    candidate: bool = False
+    """Whether a refresh is to compare it with the promoted version."""
 
 
 class Promotion(Version):
     promoted: int
+
+
+class Decision(Version):
+    """What a refresh made of the model version with this name and number."""
+
+    rival: str
+    promoted: bool
+    reason: str
 
 
 class Score(Part):

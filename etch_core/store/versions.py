@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from etch_core.errors import InputError
 from etch_core.store.files import Store
-from etch_core.store.records import DatasetVersion, ModelVersion, Promotion, Version
+from etch_core.store.records import DatasetVersion, Decision, ModelVersion, Promotion, Version
 from etch_core.store.references import Reference, check_name
 
 AnyVersion = TypeVar("AnyVersion", bound=Version)
@@ -83,3 +83,7 @@ def models(store: Store) -> Versions[ModelVersion]:
 
 def promotions(store: Store) -> Versions[Promotion]:
     return Versions(store, "promotion", Promotion)
+
+
+def decisions(store: Store) -> Versions[Decision]:
+    return Versions(store, "decision", Decision)

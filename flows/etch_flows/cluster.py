@@ -1,46 +1,61 @@
 """The Dask cluster that a flow's tasks run on."""
 
 import logging
-import re
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any, TypeVar
+import os
+import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import dask.config
 from dask.system import CPU_COUNT
-from distributed import LocalCluster, as_completed
+from distributed import LocalCluster
+from distributed.deploy import Cluster
 from distributed.system import MEMORY_LIMIT
 
 from etch_core.errors import InputError
-from etch_core.store.files import Store
-from etch_flows.progress import progress
 from etch_flows.resources import Resources
-from etch_tasks.orchestrator import PREFECT_API_URL, DaskTaskRunner, Task
-from etch_tasks.progress import Reporter
 
-Result = TypeVar("Result")
 _WORKER_BYTES = 2 << 30
 _LOCAL_CONFIG = {
     # Dask's own value has the allocator return every large array to the system, which then clears its pages anew.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+    # These watch the processes fifty times a second or more, on the cores that the workers need.
     "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.worker.memory.monitor-interval": "5s",
 }
 # Ctrl-C reaches the workers too. The flow stops them, without a traceback from each.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
+def given_scheduler(resources: Resources) -> str | None:
+    wants_its_own = resources.cluster or resources.workers
+    return resources.scheduler or (None if wants_its_own else os.environ.get("ETCH_SCHEDULER"))
+
+
 @contextmanager
 def shared_cluster(resources: Resources, most_workers: int = CPU_COUNT) -> Iterator[Resources]:
     """Yields resources that name a running scheduler, so that several flows can use the same warm workers."""
-    if resources.scheduler:
-        yield resources
+    if address := given_scheduler(resources):
+        yield resources.model_copy(update={"scheduler": address})
         return
+    with _named_cluster(resources) if resources.cluster else local_cluster(resources, most_workers) as cluster:
+        yield resources.model_copy(update={"scheduler": cluster.scheduler_address, "cluster": None})
+
+
+@contextmanager
+def local_cluster(resources: Resources, most_workers: int = CPU_COUNT) -> Iterator[Cluster]:
+    gpus = 0
+    if resources.device != "cpu":
+        import torch
+
+        gpus = torch.cuda.device_count()
+    workers = resources.workers or max(1, min(most_workers, CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES))
     with (
         dask.config.set(_LOCAL_CONFIG),
         LocalCluster(
-            n_workers=resources.workers or max(1, min(most_workers, CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES)),
+            n_workers=0,
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address=None,
@@ -49,58 +64,30 @@ def shared_cluster(resources: Resources, most_workers: int = CPU_COUNT) -> Itera
             memory_limit=0,
             preload=[_IGNORE_INTERRUPTS],
             silence_logs=logging.CRITICAL,
+            resources={"CPU": 1},
         ) as cluster,
     ):
-        yield resources.model_copy(update={"scheduler": cluster.scheduler_address})
-
-
-@dataclass(frozen=True)
-class Workers:
-    """Runs tasks whose first parameters are `store` and `job`."""
-
-    runner: DaskTaskRunner
-    store: Store
-
-    def run(self, task: Task[..., Result], job: object, **shared: object) -> Result:
-        return self._gather(task, [job], shared)[0]
-
-    def map(
-        self, task: Task[..., Result], jobs: Sequence[object], title: str, total: float, unit: str, **shared: object
-    ) -> list[Result]:
-        """One task a job, in the jobs' order. Each gets `advance`, which moves the progress bar."""
-        topic = f"etch-progress-{uuid.uuid4().hex}"
-        with progress(title, total, unit) as advance:
-            self.runner.client.subscribe_topic(topic, lambda event: advance(event[1]))
-            try:
-                return self._gather(task, jobs, shared | {"advance": Reporter(topic)})
-            finally:
-                self.runner.client.unsubscribe_topic(topic)
-
-    def _gather(self, task: Task[..., Result], jobs: Sequence[object], shared: dict[str, object]) -> list[Result]:
-        futures: list[Any] = [self.runner.submit(task, {"store": self.store, "job": job} | shared) for job in jobs]
-        by_dask_future = {future.wrapped_future: future for future in futures}
-        for finished in as_completed(by_dask_future, loop=self.runner.client.loop):
-            by_dask_future[finished].result()  # The first error ends the run at once.
-        return [future.result() for future in futures]
+        if gpus:
+            options = cluster.new_spec["options"] | {"resources": {"GPU": gpus}}
+            cluster.worker_spec["gpu"] = cluster.new_spec | {"options": options}
+        cluster.scale(workers + bool(gpus))
+        cluster.wait_for_workers(workers + bool(gpus), timeout=60 * resources.wait_minutes)
+        yield cluster
 
 
 @contextmanager
-def connect(resources: Resources, store: Store, tasks: int) -> Iterator[Workers]:
-    """For use inside a flow. `tasks` is how many it can run at once."""
-    if resources.scheduler and _is_loopback(PREFECT_API_URL.value()) and not _is_loopback(resources.scheduler):
-        raise InputError(
-            f"The workers of {resources.scheduler} cannot reach a Prefect server on this machine's loopback. "
-            "Set PREFECT_API_URL to a server that they can reach."
-        )
-    with ExitStack() as stack:
-        address = stack.enter_context(shared_cluster(resources, tasks)).scheduler
-        runner = stack.enter_context(DaskTaskRunner(address=address))
+def _named_cluster(resources: Resources) -> Iterator[Cluster]:
+    try:
+        kind = pkgutil.resolve_name(str(resources.cluster))
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"There is no {resources.cluster}: {error}. Install its package.") from error
+    if not (isinstance(kind, type) and issubclass(kind, Cluster)):
+        raise InputError(f"{resources.cluster} is not a Dask cluster class, such as dask_jobqueue.SLURMCluster.")
+    with kind() as cluster:
+        cluster.scale(resources.workers or 1)
         try:
-            runner.client  # noqa: B018  (connects)
-        except (OSError, ValueError) as error:
-            raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
-        yield Workers(runner, store)
-
-
-def _is_loopback(address: str) -> bool:
-    return bool(re.match(r"(\w+://)?(127\.0\.0\.1|localhost|\[::1\])([:/]|$)", address))
+            # What the cluster offers is known only once a worker has left the queue.
+            cluster.wait_for_workers(1, timeout=60 * resources.wait_minutes)
+        except TimeoutError as error:
+            raise InputError(f"No worker of {resources.cluster} came in time. Raise --wait-minutes.") from error
+        yield cluster

@@ -8,9 +8,9 @@ from etch_core.store.files import Store
 from etch_core.store.leases import job_lease
 from etch_core.store.records import Evaluation
 from etch_core.store.references import SHIPPED
-from etch_flows.cluster import connect
 from etch_flows.resources import LOCAL, Resources
 from etch_flows.server import flow
+from etch_flows.workers import connect
 from etch_tasks.evaluation import fit, infer, metrics, report
 
 
@@ -22,7 +22,15 @@ def evaluate(
     selection: Selection = EVERY_FRAME,
     resources: Resources = LOCAL,
 ) -> Evaluation:
-    """Infers, fits, scores and reports. An evaluation that is already stored is returned as it is."""
+    """Infers, fits, scores and reports. An evaluation that is already stored is returned as it is.
+
+    Args:
+        dataset: A reference: name or name@version.
+        model: A reference: name (its promoted version), name@version, name@latest or shipped.
+        settings: The split and the protocol. The defaults are the paper's.
+        selection: Which frames of the split to keep.
+        resources: The store, the workers and the device.
+    """
     store = Store.open(resources.store)
     with job_lease(store):
         plan = plan_evaluation(store, dataset, model, settings, selection)
@@ -30,9 +38,10 @@ def evaluate(
             return finished
         fitted = store.list("fits")
         todo = [job for job in plan.jobs if job.path not in fitted]
-        with connect(resources, store, len(todo)) as workers:
+        with connect(resources, store, len(todo), network=True) as workers:
             if frames := sum(len(job.inference.frame_ids) for job in todo):
-                workers.map(infer, [job.inference for job in todo], "Inferring", frames, "frames")
+                able, inferences = workers.for_network("Inference"), [job.inference for job in todo]
+                able.map(infer, inferences, "Inferring", frames, "frames", device=able.device)
                 workers.map(fit, todo, "Fitting", frames, "frames")
             evaluation = workers.run(metrics, plan)
             workers.run(report, plan, evaluation=evaluation)

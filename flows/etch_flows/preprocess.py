@@ -12,9 +12,10 @@ from etch_core.store.files import Store
 from etch_core.store.leases import job_lease
 from etch_core.store.records import DatasetVersion
 from etch_core.store.references import check_name
-from etch_flows.cluster import connect
+from etch_flows.notices import alone_on
 from etch_flows.resources import LOCAL, Resources
 from etch_flows.server import flow
+from etch_flows.workers import connect
 from etch_tasks.preprocessing import preprocess_shard
 
 
@@ -31,16 +32,24 @@ class Preprocessed:
 def preprocess(
     name: str, settings: DatasetSettings, selection: Selection = EVERY_FRAME, resources: Resources = LOCAL
 ) -> Preprocessed:
-    """Builds the shards of new and changed frames, and commits a version if anything changed."""
+    """Builds the shards of new and changed frames, and commits a version if anything changed.
+
+    Args:
+        name: The dataset to create or update.
+        settings: The source, and how its frames become rows.
+        selection: Which frames of the source to keep.
+        resources: The store and the workers.
+    """
     check_name(name)
     store = Store.open(resources.store, create=True)
-    with job_lease(store):
+    with job_lease(store), alone_on(store, f"dataset {name}"):
         survey = survey_source(store, name, settings, selection)
         for model in survey.models:
             store_body(store, model)
 
         built = {plan.key: BuiltShard(plan.previous) for plan in survey.plans if plan.previous}
-        if todo := survey.unfinished:
+        # The largest go first, so that the workers finish together.
+        if todo := sorted(survey.unfinished, key=lambda plan: -len(plan.frames)):
             frames = sum(len(plan.frames) for plan in todo)
             with connect(resources, store, len(todo)) as workers:
                 results = workers.map(preprocess_shard, todo, "Preprocessing", frames, "frames", source=survey.source)

@@ -1,27 +1,38 @@
-"""Preprocess, train and evaluate in turn, each only as far as something is new."""
+"""The closed loop: preprocess, retrain, promote if better, and report, each only as far as something is new."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from etch_core.datasets.selection import EVERY_FRAME, Selection
 from etch_core.datasets.settings import DatasetSettings
+from etch_core.evaluation.comparison import compare_evaluations
+from etch_core.evaluation.settings import EvaluationSettings
 from etch_core.store.files import Store
 from etch_core.store.leases import job_lease
-from etch_core.store.lineage import DEFAULT_TRAINING, TrainingSettings, has_trained_on
-from etch_core.store.records import Evaluation, ModelVersion
-from etch_core.store.references import SHIPPED, check_model_name
+from etch_core.store.lineage import DEFAULT_TRAINING, RETRAIN_SHARE, TrainingSettings
+from etch_core.store.promotion import decide, new_share, rival_of, undecided_candidate
+from etch_core.store.records import DatasetVersion, Decision, Evaluation, ModelVersion
+from etch_core.store.references import SHIPPED, check_model_name, check_name
 from etch_core.store.versions import models
+from etch_flows.alerts import KEPT, PROMOTED, REGRESSED, announce
 from etch_flows.evaluate import evaluate
+from etch_flows.notices import alone_on
 from etch_flows.preprocess import Preprocessed, preprocess
 from etch_flows.resources import LOCAL, Resources
 from etch_flows.server import flow
 from etch_flows.train import train
 
+_DEV = EvaluationSettings(split=("dev",))
+
 
 @dataclass(frozen=True)
 class Refreshed:
     preprocessed: Preprocessed
-    trained: ModelVersion | None
-    """None if there was nothing new to train on."""
+    new_share: float
+    decision: Decision | None
+    """None if there was no candidate."""
     evaluation: Evaluation | None
     """None if the dataset has no val frames."""
 
@@ -34,21 +45,51 @@ def refresh(
     training: TrainingSettings = DEFAULT_TRAINING,
     selection: Selection = EVERY_FRAME,
     resources: Resources = LOCAL,
+    retrain_share: Annotated[float, Field(ge=0, le=1)] = RETRAIN_SHARE,
 ) -> Refreshed:
-    """The model has the dataset's name by default, and starts from its promoted version or the shipped weights."""
-    check_model_name(model := model or name)
-    store = Store.open(resources.store, create=True)
-    with job_lease(store):
-        preprocessed = preprocess(name, settings, selection, resources)
-        dataset, newest, trained = preprocessed.dataset, models(store).latest(model), None
+    """Preprocesses what is new, retrains if that is enough, promotes a model that is better on dev, and reports on val.
 
-        if dataset.training_shards() and not (newest and has_trained_on(store, newest, dataset)):
-            start = training.start or (model if newest else SHIPPED)
-            newest = trained = train(
-                model, [dataset.reference], training.model_copy(update={"start": start}), resources
-            )
+    Args:
+        name: The dataset to create or update.
+        settings: The source, and how its frames become rows.
+        model: The model to keep up to date. By default it has the dataset's name.
+        training: How to fine-tune. By default it starts from the promoted version, or else the shipped weights.
+        selection: Which frames of the source to keep.
+        resources: The store, the workers and the device.
+        retrain_share: Retrain once this share of the training frames is new since the last attempt.
+    """
+    check_model_name(model := model or check_name(name))
+    store = Store.open(resources.store, create=True)
+    with job_lease(store), alone_on(store, f"dataset {name}"), alone_on(store, f"model {model}"):
+        preprocessed = preprocess(name, settings, selection, resources)
+        dataset = preprocessed.dataset
+
+        share = new_share(store, model, dataset)
+        if share and share >= retrain_share:
+            start = training.start or _current(store, model)
+            train(model, [dataset.reference], training.model_copy(update={"start": start}), resources, candidate=True)
+
+        candidate = undecided_candidate(store, model)
+        decision = _judge(store, candidate, dataset, resources) if candidate else None
 
         evaluation = None
         if dataset.frames("val"):
-            evaluation = evaluate(dataset.reference, newest.reference if newest else SHIPPED, resources=resources)
-    return Refreshed(preprocessed, trained, evaluation)
+            evaluation = evaluate(dataset.reference, _current(store, model), resources=resources)
+    return Refreshed(preprocessed, share, decision, evaluation)
+
+
+def _current(store: Store, model: str) -> str:
+    return model if models(store).index(model) else SHIPPED
+
+
+def _judge(store: Store, candidate: ModelVersion, dataset: DatasetVersion, resources: Resources) -> Decision:
+    rival, comparison = rival_of(store, candidate), None
+    if dataset.frames("dev"):
+        before = evaluate(dataset.reference, rival, _DEV, resources=resources)
+        after = evaluate(dataset.reference, candidate.reference, _DEV, resources=resources)
+        comparison = compare_evaluations(store, before, after)
+    decision = decide(store, candidate, rival, comparison)
+    announce(PROMOTED if decision.promoted else KEPT, decision)
+    if comparison and comparison.regressions:
+        announce(REGRESSED, decision)
+    return decision

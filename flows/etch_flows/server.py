@@ -1,15 +1,13 @@
-"""Flows that see to their own Prefect server.
+"""Prefect servers on loopback, and flows that start one if they are given none.
 
-Prefect's temporary server shares its caller's process group. So Ctrl-C stops it first, and the flow then calls it in
-vain for minutes; and it outlives a caller that is killed. This one has a session of its own, and ends when its caller's
-end of a pipe closes.
+Prefect's own temporary server shares its caller's process group. So Ctrl-C stops it first, and the flow then calls it
+in vain for minutes; and it outlives a caller that is killed.
 """
 
 import os
 import socket
 import subprocess
 import sys
-import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any, ParamSpec, TypeVar
@@ -17,13 +15,22 @@ from typing import Any, ParamSpec, TypeVar
 import httpx
 
 from etch_core.errors import InputError
-from etch_tasks.orchestrator import PREFECT_API_URL, Flow, get_client, temporary_settings
+from etch_flows import tether
+from etch_tasks.orchestrator import PREFECT_API_URL, TAG, Flow, get_client, tags, temporary_settings
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 _START_TIMEOUT_S = 300
 # Two servers that create one database at the same moment can make each other fail.
 _START_ATTEMPTS = 3
+_SERVER_SETTINGS = {
+    # It has no login, so no web page may call it.
+    "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "http://127.0.0.1",
+    "PREFECT_SERVER_UI_API_URL": "/api",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    # In memory, a restart would forget who holds a deployment's slot, and never free it.
+    "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+}
 
 
 def flow(function: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
@@ -32,52 +39,54 @@ def flow(function: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
 
 class _ServedFlow(Flow[Parameters, Result]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with temporary_settings({PREFECT_API_URL: PREFECT_API_URL.value() or _local_server()[0]}):
-            if error := get_client(sync_client=True).api_healthcheck():
-                raise InputError(f"No Prefect server answers at PREFECT_API_URL: {error}. Start it, or unset that.")
+        with temporary_settings({PREFECT_API_URL: PREFECT_API_URL.value() or _temporary_server()[0]}), tags(TAG):
+            require_server()
             return super().__call__(*args, **kwargs)
 
 
-@cache
-def _local_server() -> tuple[str, subprocess.Popen[bytes]]:
-    """The cache holds the process, and with it the pipe, for as long as this process lives."""
+def require_server() -> None:
+    if not PREFECT_API_URL.value():
+        raise InputError("Set PREFECT_API_URL to your Prefect server. On one machine, `etch serve` needs none.")
+    if error := get_client(sync_client=True).api_healthcheck():
+        raise InputError(f"No Prefect server answers at PREFECT_API_URL: {error}. Start it, or unset that.")
+
+
+def start_server(port: int, *, standing: bool) -> tuple[str, subprocess.Popen[bytes]]:
+    """Returns its API's URL once it answers. Only a standing server has schedules and a user interface."""
     for _ in range(_START_ATTEMPTS):
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-            # It has no login, so no web page may call it.
-            env=os.environ | {"PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": "http://127.0.0.1"},
-        )
-        assert process.stdout
-        url = process.stdout.readline().decode().strip()
+        try:
+            listener = socket.create_server(("127.0.0.1", port))
+        except OSError as error:
+            raise InputError(f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Give --port.") from error
+        with listener:
+            url, handle = f"http://127.0.0.1:{listener.getsockname()[1]}/api", listener.fileno()
+            arguments = (str(handle), "standing" if standing else "temporary")
+            process = tether.start(
+                f"{__name__}:_serve", *arguments, pass_fds=[handle], env=os.environ | _SERVER_SETTINGS
+            )
         try:
             httpx.get(f"{url}/health", timeout=_START_TIMEOUT_S, trust_env=False)
         except httpx.TransportError:
-            process.kill()
-            process.communicate()
+            tether.stop(process)
         else:
             return url, process
     raise InputError("The local Prefect server did not start. Set PREFECT_HOME to a new folder, or PREFECT_API_URL.")
 
 
+@cache
+def _temporary_server() -> tuple[str, subprocess.Popen[bytes]]:
+    """The cache holds the process, and with it the tether, for as long as this process lives."""
+    return start_server(0, standing=False)
+
+
 def _serve() -> None:
     import uvicorn
     from prefect.server.api.server import create_app
+    from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-    listener = socket.create_server(("127.0.0.1", 0))
-    print(f"http://127.0.0.1:{listener.getsockname()[1]}/api", flush=True)
-    app = create_app(ephemeral=True, final=True)
-    server = uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2))
-
-    def stop_with_caller() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        server.should_exit = True
-
-    threading.Thread(target=stop_with_caller, daemon=True).start()
-    server.run([listener])
-
-
-if __name__ == "__main__":
-    _serve()
+    handle, kind = sys.argv[1:]
+    app = create_app(ephemeral=kind == "temporary", final=True)
+    # Nor may a page whose own name has been pointed at this machine.
+    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
+    config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2)
+    uvicorn.Server(config).run([socket.socket(fileno=int(handle))])

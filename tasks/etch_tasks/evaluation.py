@@ -2,6 +2,7 @@ from etch_core.evaluation.fitting import fit_shard
 from etch_core.evaluation.inference import infer_shard
 from etch_core.evaluation.planning import EvaluationPlan, FitJob, InferenceJob
 from etch_core.evaluation.scores import score_evaluation
+from etch_core.networks.device import Device, choose_device
 from etch_core.reports.evaluation import render_report
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation
@@ -10,8 +11,8 @@ from etch_tasks.progress import Reporter
 
 
 @stage
-def infer(store: Store, job: InferenceJob, advance: Reporter) -> str:
-    return store.locate(infer_shard(store, job, advance))
+def infer(store: Store, job: InferenceJob, advance: Reporter, device: Device) -> str:
+    return store.locate(infer_shard(store, job, advance, choose_device(device)))
 
 
 @stage

@@ -3,22 +3,34 @@
 import logging
 import os
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-for _name, _value in {
+from etch_core.store.outages import is_outage
+
+NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
-}.items():
+}
+for _name, _value in (NO_TELEMETRY | {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING"}).items():
     os.environ.setdefault(_name, _value)
 
-from prefect import Flow, Task, get_client, task  # noqa: E402
+from prefect import Flow, Task, get_client, get_run_logger, tags, task  # noqa: E402
 from prefect.cache_policies import NO_CACHE  # noqa: E402
+from prefect.events import emit_event  # noqa: E402
 from prefect.settings import PREFECT_API_URL, temporary_settings  # noqa: E402
+from prefect.states import Crashed  # noqa: E402
+from prefect.utilities.annotations import quote  # noqa: E402
 from prefect_dask.task_runners import DaskTaskRunner  # noqa: E402
 
-__all__ = ["PREFECT_API_URL", "DaskTaskRunner", "Flow", "Task", "get_client", "stage", "temporary_settings"]
+__all__ = [
+    "NO_TELEMETRY", "PREFECT_API_URL", "TAG", "Crashed", "DaskTaskRunner", "Flow", "Sealed", "Task", "emit_event",
+    "get_client", "get_run_logger", "stage", "tags", "temporary_settings",
+]  # fmt: skip
+
+TAG = "etch"
+"""On every run and deployment of ours, so that our automations leave the server's other flows alone."""
+_RETRY_DELAYS_S = [5.0, 30.0, 120.0]
 
 # The runs' logs go to the server only. An error reaches the caller, and need not be printed by each run on its way.
 for _logger in ("prefect.flow_runs", "prefect.task_runs"):
@@ -31,6 +43,24 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
+class Sealed(quote[object]):
+    """A task's argument that Prefect does not search for futures, which it would do frame by frame."""
+
+    def __getnewargs__(self) -> tuple[object]:
+        # Prefect's own class comes out of a pickle inside a second tuple.
+        return (self.unwrap(),)
+
+
 def stage(function: Callable[Parameters, Result]) -> Task[Parameters, Result]:
     """A task that finds its finished work in the store. Prefect's cache could not tell that a file has gone."""
-    return task(cache_policy=NO_CACHE, persist_result=False)(function)
+    return task(
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(_RETRY_DELAYS_S),
+        retry_delay_seconds=_RETRY_DELAYS_S,
+        retry_condition_fn=_met_an_outage,
+    )(function)
+
+
+def _met_an_outage(task: object, task_run: object, state: Any) -> bool:
+    return is_outage(state.data)

@@ -7,5 +7,7 @@ from etch_tasks.progress import Reporter
 
 
 @stage
-def preprocess_shard(store: Store, job: ShardPlan, advance: Reporter, source: Source) -> BuiltShard:
-    return build_shard(store, source, job, advance)
+def preprocess_shard(
+    store: Store, job: ShardPlan, advance: Reporter, source: Source, isolated: bool = False
+) -> BuiltShard:
+    return build_shard(store, source, job, advance, isolated)

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import Parameter
+from cyclopts import Parameter, validators
 
 from etch_core.datasets.selection import EVERY_FRAME, Selection
 from etch_core.datasets.settings import DatasetSettings
 from etch_core.evaluation.settings import PAPER_PROTOCOL, EvaluationSettings
 from etch_core.store.files import Store
-from etch_core.store.lineage import TrainingSettings
+from etch_core.store.lineage import RETRAIN_SHARE, TrainingSettings
 from etch_core.store.models import promoted_version
 from etch_core.store.records import ModelVersion
 from etch_core.store.references import SHIPPED
@@ -100,6 +100,7 @@ def refresh(
     model: str | None = None,
     start: Start = None,
     minutes: float = _TRAINING.minutes,
+    retrain_share: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))] = RETRAIN_SHARE,
     selection: Frames = EVERY_FRAME,
     place: Place = LOCAL,
 ) -> None:
@@ -113,15 +114,21 @@ def refresh(
     start
         The weights to start from. By default the model's promoted version, or else the shipped weights.
     minutes
-        How long to train, if there are new training frames.
+        How long to train, if there are enough new training frames.
+    retrain_share
+        Retrain once this share of the training frames is new since the last attempt.
     """
     from etch_flows.refresh import refresh
 
-    refreshed = refresh(name, settings, model, TrainingSettings(start=start, minutes=minutes), selection, place)
+    training = TrainingSettings(start=start, minutes=minutes)
+    refreshed = refresh(name, settings, model, training, selection, place, retrain_share)
     store = Store.open(place.store)
     print_preprocessed(refreshed.preprocessed)
-    if refreshed.trained:
-        print_trained(store, refreshed.trained)
+    if decision := refreshed.decision:
+        print(f"{decision.reference} is trained, {'and' if decision.promoted else 'but not'} promoted.")
+        print(f"Against {decision.rival} on dev: {decision.reason}")
+    elif refreshed.new_share:
+        print(f"{refreshed.new_share:.1%} of the training frames are new; retraining waits for {retrain_share:.1%}.")
     else:
         print("Nothing new to train on.")
     if refreshed.evaluation:

@@ -1,5 +1,6 @@
 """The commands that look after the store. They start no server."""
 
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -13,9 +14,10 @@ from etch_core.store.evaluations import all_evaluations
 from etch_core.store.export import export_dataset
 from etch_core.store.files import Store
 from etch_core.store.garbage import collect_garbage
+from etch_core.store.leases import job_lease
 from etch_core.store.records import DatasetVersion, Evaluation, ModelVersion, Record
 from etch_core.store.references import Reference
-from etch_core.store.versions import datasets, models
+from etch_core.store.versions import datasets, decisions, models
 from etch_flows.commands.output import dataset_summary, evaluation_summary, print_evaluation, print_table
 from etch_flows.progress import progress
 
@@ -80,9 +82,12 @@ def export(dataset: str, file: Path, *, store: StoreUrl = None) -> None:
         The .parquet file to write.
     """
     opened = Store.open(store)
-    version = datasets(opened).resolve(dataset)
-    with progress("Exporting", version.frames(), "frames") as advance:
-        export_dataset(opened, version, file, advance)
+    with ExitStack() as stack:
+        # Someone who may only read the store cannot take a lease, and can still export.
+        with suppress(OSError):
+            stack.enter_context(job_lease(opened))
+        version = datasets(opened).resolve(dataset)
+        export_dataset(opened, version, file, stack.enter_context(progress("Exporting", version.frames(), "frames")))
     print(f"Wrote the {version.frames():,} frames of {version.reference} to {file}.")
 
 
@@ -159,10 +164,13 @@ def _dataset_facts(dataset: DatasetVersion) -> list[tuple[str, str]]:
 
 def _model_facts(store: Store, model: ModelVersion) -> list[tuple[str, str]]:
     subjects = sorted({take.subject for take in model.seen_takes})
+    is_decided = model.version in decisions(store).index(model.name).get(model.name, ())
+    decided = [decisions(store).read(model.name, model.version)] if is_decided else []
     return [
         ("training", _training(model)),
         ("recipe", f"{model.recipe}, seed {model.seed}"),
         ("promoted", f"{model.name}@{stored_models.promoted_version(store, model.name)}"),
+        *((f"against {decision.rival}", decision.reason) for decision in decided),
         ("has seen", f"{len(model.seen_takes):,} sequences of {', '.join(subjects)}"),
         ("weights", store.locate(model.weights.path)),
         ("curves", store.locate(model.curves.path)),

@@ -1,7 +1,7 @@
 import pytest
 
 from etch_core.errors import InputError
-from etch_core.store.lineage import has_trained_on, seen_scans, seen_takes
+from etch_core.store.lineage import seen_scans, seen_takes
 from etch_core.store.models import load_weights, promote
 from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref, rows_of
 
@@ -39,15 +39,6 @@ def test_equal_numbers_in_cape_and_4d_dress_are_different_people(store):
     model = record_model(store, "tuned", ["data"])
 
     assert [len(seen_takes(model, kind)) for kind in ("cape", "etch", "4d-dress")] == [1, 1, 0]
-
-
-def test_only_new_training_frames_call_for_training(store):
-    frames = {ref(split="train"): padded_person()}
-    build_dataset(store, frames)
-    model = record_model(store, "tuned", ["data"])
-
-    assert has_trained_on(store, model, build_dataset(store, frames | {ref("bob"): padded_person()}))
-    assert not has_trained_on(store, model, build_dataset(store, frames | {ref("bob", split="train"): padded_person()}))
 
 
 def test_training_needs_true_bodies_and_a_free_name(store):

@@ -46,7 +46,7 @@ def test_a_script_starts_its_own_server_and_cluster_on_loopback_and_stops_them(t
                 children.update(family := script.children(recursive=True))
                 for process in [script, *family]:
                     listening.update(link.laddr for link in process.net_connections() if link.status == "LISTEN")
-                    if "etch_flows.server" in process.cmdline():
+                    if "etch_flows.server:_serve" in process.cmdline():
                         servers[process.pid] = process.environ()
                         assert os.getpgid(process.pid) != os.getpgid(script.pid), "Ctrl-C must stop the flow first"
             time.sleep(0.1)

@@ -29,9 +29,13 @@ def test_a_refresh_on_s3_does_only_what_is_new(etch, s3_url, monkeypatch):
     assert "Nothing new to train on" in again
     assert len(all_evaluations(store)) == 1
 
-    grown = refresh(9)
-    assert "people@2 is trained, but not promoted" in grown
-    assert "people@2 on people@2: V2V" in grown
+    assert "20.0% of the training frames are new; retraining waits for 50.0%" in refresh(9, "--retrain-share", 0.5)
+    assert models(store).index("people") == {"people": [1]}
+
+    grown = refresh(13)
+    assert "people@2 is trained, but not promoted.\nAgainst people@1 on dev: Too little evidence" in grown
+    assert "people@1 on people@3: V2V" in grown
+    assert "Too little evidence" in etch("inspect", "people@2")
     assert models(store).resolve("people@2").ancestors == ("people@1", "small@1")
 
     assert "was trained on 2 of these sequences" in etch(
