@@ -47,7 +47,8 @@ def choose_gender(
         return first
     raise InputError(
         f"{origin} has no {wanted} model, only {' and '.join(sorted(models))}. "
-        f"Ask for a gender that it has, or give --body-model a folder or download with the {wanted} one."
+        "Ask for a gender that it has (with --gender, or in the --table of a folder source), "
+        f"or give --body-model a folder or download with the {wanted} one."
     )
 
 

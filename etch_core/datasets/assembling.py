@@ -33,13 +33,16 @@ def commit_dataset(
         had_truth = latest and latest.source == source and any(shard.frames_with_truth for shard in latest.shards)
         if had_truth and not any(shard.frames_with_truth for shard in shards):
             raise InputError(f"The true bodies of {source.url} have all gone. Is their drive mounted?")
+        frozen = latest.subset_thresholds if latest else None
+        # A trial on a few chosen frames must not fix the subsets of the whole.
+        was_trial = latest and latest.source.selection and latest.source.selection != source.selection
         return DatasetVersion(
             name=name,
             version=number,
             source=source,
             settings=recipe.settings,
             bodies=recipe.bodies,
-            subset_thresholds=(latest and latest.subset_thresholds) or _first_thresholds(built),
+            subset_thresholds=(None if was_trial else frozen) or _first_thresholds(built) or frozen,
             shards=shards,
         )
 

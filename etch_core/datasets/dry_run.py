@@ -35,6 +35,7 @@ def try_subjects(source: Source, frames: Sequence[FrameRef], points: int) -> Ite
 
 
 def _try_subject(source: Source, frames: Sequence[FrameRef], points: int) -> Trial:
+    frames = [ref for ref in frames if ref.has_truth] or frames
     for ref in frames[:: -(-len(frames) // _ATTEMPTS)]:
         start = time.perf_counter()
         try:

@@ -20,7 +20,6 @@ from etch_core.unpickling import load_pickle
 
 _BODY_FOLDERS = {"model": "smplh", "model_reorganized": "smpl_reorganized"}
 _DATA_FOLDERS = ("", "data_processed/", "cape_release/", "4D-DRESS/data_processed/", "CAPE_reorganized/cape_release/")
-_DRESS4D_SEQUENCE = re.compile(r"(Inner|Outer)_Take\d+")
 # The form of CAPE's ids is unconfirmed. PTF's paths name the sequence twice, and put a dot before the number.
 _ID = re.compile(r"([^_]+)(?:_(.+?)(?:[_.]\2)?)??(?:[_.-](\d{1,15}))?")
 _GENDERS: dict[float, Gender] = {0: "female", 1: "male"}
@@ -38,8 +37,8 @@ class EtchSource:
         scans, bodies = tree.files(scan_folder, (".obj",)), tree.files(body_folder, (".obj", ".npz"))
         takes: dict[splits.Take, list[tuple[int, str]]] = defaultdict(list)
         for name in {path.partition("/")[0] for path in (*scans, *bodies) if "/" in path}:
-            subject, sequence, number = match.groups("") if (match := _ID.fullmatch(name)) else (name, "", "")
-            takes[subject, sequence or subject].append((int(number or 0), name))
+            take, index = _parse_id(name)
+            takes[take].append((index, name))
         if not takes:
             raise InputError(f"{tree.locate(scan_folder)} holds no <id>/<id>.obj. Check that the download is complete.")
 
@@ -47,7 +46,7 @@ class EtchSource:
         frames = []
         for take, members in sorted(takes.items()):
             members.sort()
-            is_dress4d = bool(_DRESS4D_SEQUENCE.fullmatch(take[1]))
+            is_dress4d = bool(splits.DRESS4D_SEQUENCE.fullmatch(take[1]))
             is_cape = not is_dress4d and take[0] in splits.CAPE_GENDERS
             gender = _take_gender(tree, body_folder, [name for _, name in members]) or "neutral"
             split = (
@@ -86,7 +85,8 @@ class EtchSource:
         truth.refuse_wrong_settings(self, frames)
         rule = "the id lists beside it" if training_ids or val_ids else "the paper's split"
         protocol = f"the ETCH authors' layout, {rule}{'; every frame' * self.all_frames}; {splits.DEV_RULE}"
-        return Listing(frames, _missing(frames), protocol)
+        listed_ids: dict[str, Split] = dict.fromkeys(training_ids, "train") | dict.fromkeys(val_ids, "val")
+        return Listing(frames, _missing(frames, listed_ids), protocol)
 
     def load(self, frame: FrameRef) -> Frame:
         tree, name = Tree(self.url), frame.frame_id
@@ -147,10 +147,16 @@ def _already_strided(indices: list[int]) -> bool:
     return all((after - before) % splits.DRESS4D_VAL_STRIDE == 0 for before, after in pairwise(indices))
 
 
-def _missing(frames: list[FrameRef]) -> list[str]:
+def _parse_id(name: str) -> tuple[splits.Take, int]:
+    subject, sequence, number = match.groups("") if (match := _ID.fullmatch(name)) else (name, "", "")
+    return (subject, sequence or subject), int(number or 0)
+
+
+def _missing(frames: list[FrameRef], listed_ids: dict[str, Split]) -> list[str]:
+    """By the id lists beside the data, and by the published split."""
     found: dict[splits.Take, int] = defaultdict(int)
     for frame in frames:
-        found[frame.subject, frame.sequence if _DRESS4D_SEQUENCE.fullmatch(frame.sequence) else ""] += 1
+        found[frame.subject, frame.sequence if splits.DRESS4D_SEQUENCE.fullmatch(frame.sequence) else ""] += 1
     expected: dict[splits.Take, tuple[Split, int]] = {}
     if any(sequence for _, sequence in found):
         for take, published in splits.dress4d_takes().items():
@@ -158,6 +164,13 @@ def _missing(frames: list[FrameRef]) -> list[str]:
             expected[take] = (splits.dress4d_split(take), len(published.frames[::stride]))
     elif any(subject in splits.CAPE_GENDERS for subject, _ in found):
         expected = splits.cape_subjects()
+    present = {frame.frame_id for frame in frames}
+    listed: dict[tuple[splits.Take, Split], list[str]] = defaultdict(list)
+    for name, split in listed_ids.items():
+        listed[_parse_id(name)[0], split].append(name)
+    for (take, split), names in listed.items():
+        if not present.issuperset(names):
+            expected[take], found[take] = (split, len(names)), len(present.intersection(names))
     return splits.missing_takes(expected, found)
 
 

@@ -54,6 +54,8 @@ class FolderSource:
             facts = table.get((subject, sequence), TakeFacts()).over(table.get((subject, ""), TakeFacts()))
             body_paths = [path for stem in stems for path in bodies.get(stem, {})]
             split, gender = facts.split or splits.subject_split(subject), facts.gender or self._gender(body_paths)
+            # With no gender given anywhere, a single gendered model says which it is.
+            gender = gender or (model_of(None).gender if self.body_model else "neutral")
             model = model_of(gender).digest if body_paths else ""
             for stem in stems:
                 path, stamp = scans[stem]
@@ -71,6 +73,7 @@ class FolderSource:
                         tags=facts.tags,
                         source_uri=tree.locate(path),
                         fingerprint=fingerprint(stamp, self.units, *truth_stamps),
+                        has_truth=stem in bodies,
                     )
                 )
         truth.refuse_wrong_settings(self, [frame for frame in frames if frame.frame_id in bodies] or frames)
@@ -142,12 +145,12 @@ class FolderSource:
             )
         return table
 
-    def _gender(self, body_paths: list[str]) -> Gender:
+    def _gender(self, body_paths: list[str]) -> Gender | None:
         """What the take's first parameters say."""
         for path in [path for path in body_paths if path.lower().endswith(".npz")][:3]:
             with suppress(InputError):
-                return spelled_gender(ArrayFile.read(Tree(str(self.bodies)), path).text("gender")) or "neutral"
-        return "neutral"
+                return spelled_gender(ArrayFile.read(Tree(str(self.bodies)), path).text("gender"))
+        return None
 
 
 def _body_paths(bodies: Tree, stem: str) -> list[str]:

@@ -48,7 +48,7 @@ def prepare_row(ref: FrameRef, frame: Frame, points: int, fingerprint: str = "")
 
 def descriptive_cells(ref: FrameRef) -> dict[str, Any]:
     """The cells that come from the listing, not from the geometry."""
-    return {name: value for name, value in asdict(ref).items() if name != "fingerprint"}
+    return {name: value for name, value in asdict(ref).items() if name not in ("fingerprint", "has_truth")}
 
 
 def _truth(scan: Mesh, points: np.ndarray, body: TrueBody, origin: np.ndarray, rng: np.random.Generator) -> Truth:

@@ -29,6 +29,7 @@ class FrameRef:
     source_uri: str
     fingerprint: str
     """Changes whenever a file that the frame is read from changes."""
+    has_truth: bool = True
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """The paper's splits, and splits by name, which stay as they are when data is added."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +13,7 @@ from etch_core.datasets.source import Split
 # Subject and sequence. CAPE and 4D-Dress share subject numbers, but no CAPE sequence starts with Inner or Outer.
 Take = tuple[str, str]
 
+DRESS4D_SEQUENCE = re.compile(r"(Inner|Outer)_Take\d+")
 DRESS4D_FPS = 30.0
 DRESS4D_VAL_STRIDE = 10
 CAPE_FPS = 60.0

@@ -67,7 +67,7 @@ def _open(settings: DatasetSettings) -> tuple[Source, list[BodyModel]]:
         return SyntheticSource(settings.frames, settings.seed), [open_body()]
     assert settings.source
     options = settings.model_dump(include={"body_model", "bodies", "table", "units", "all_frames"})
-    models = load_body_models(settings.body_model) if settings.body_model else {}
+    models = load_body_models(settings.body_model) if settings.body_model or settings.bodies else {}
     return open_source(settings.kind, settings.source, **options), [models[gender] for gender in sorted(models)]
 
 

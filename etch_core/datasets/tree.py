@@ -15,6 +15,7 @@ import fsspec
 from etch_core.errors import InputError
 from etch_core.mesh import Mesh
 from etch_core.scans.reading import MALFORMED, MAX_FILE_BYTES, parse_scan
+from etch_core.store.files import MARKER
 
 
 def fingerprint(*stamps: str) -> str:
@@ -147,6 +148,9 @@ def _walk_disk(folder: str, prefix: str, suffixes: tuple[str, ...]) -> Iterator[
     """fsspec's own walk follows no links, hides errors, and takes five times as long."""
     with os.scandir(folder) as scanned:
         entries = [entry for entry in scanned if not _hidden(entry.name)]
+    # The default store lies in the working folder, which may well be that of the scans.
+    if prefix and any(entry.name == MARKER for entry in entries):
+        return
     for entry in entries:
         try:
             if entry.is_dir():

@@ -25,3 +25,8 @@ class MarkerEstimates:
     def sigma_m(self) -> Float[np.ndarray, "markers"]:
         """The root mean square over the three axes."""
         return np.asarray(np.sqrt((1 / np.square(self.whitening).sum(axis=2)).mean(axis=1)))
+
+    @property
+    def overall_sigma_m(self) -> float:
+        """The root mean square over the markers, in which one lost limb stands out."""
+        return float(np.sqrt(np.nanmean(np.square(self.sigma_m))))

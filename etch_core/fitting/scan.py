@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -21,7 +22,7 @@ from etch_core.networks.interface import Network, Prediction
 from etch_core.networks.weights import load_network, shipped_weights
 from etch_core.scans.reading import read_scan, scan_from_arrays
 from etch_core.scans.sampling import sample_points
-from etch_core.scans.units import METRES_PER_UNIT, Units, likely_units, without_strays
+from etch_core.scans.units import CURLED_UP_RADIUS_M, METRES_PER_UNIT, Units, likely_units, radius, without_strays
 from etch_core.targets.field import TightnessField
 
 MIN_POINTS = 300
@@ -81,23 +82,25 @@ def fit_scan(
     if isinstance(scan, str | os.PathLike):
         name, mesh = os.fspath(scan), read_scan(Path(scan))
     else:
-        # Any object with vertices will do, such as trimesh's meshes and clouds.
-        mesh = scan_from_arrays(np.asarray(getattr(scan, "vertices", scan)), getattr(scan, "faces", None), name)
+        # Any object with vertices will do, such as trimesh's meshes and clouds, and its scenes once flattened.
+        geometry: Any = scan.to_geometry() if hasattr(scan, "to_geometry") else scan
+        mesh = scan_from_arrays(getattr(geometry, "vertices", geometry), getattr(geometry, "faces", None), name)
     points = without_strays(sample_points(mesh, DEFAULT_POINTS, np.random.default_rng(0)).points)
     if (distinct := len(np.unique(points @ [1, np.e, np.pi]))) < MIN_POINTS:
         raise InputError(f"{name}: it has only {distinct} distinct points, and a fit needs {MIN_POINTS}. Export more.")
     candidates = [option for option in likely_units(points) if units in ("auto", option)]
-    if not candidates:
-        size = f"{name}: it is {np.ptp(points, axis=0).max():.4g} units across, which is not the size of a person in"
-        if units == "auto":
-            raise InputError(f"{size} any unit that --units knows (m, cm, mm, in). Scale it to one of them.")
-        raise InputError(f"{size} {units}. Check --units, or leave it out.")
     fits = []
     for candidate in candidates:
         fits.append(_fit(points, candidate, body_model, network_for(weights)))
         if fits[-1].status == "ok":
-            break
-    return min(fits, key=lambda fit: (fit.status != "ok", fit.expected_error_cm))
+            return fits[-1]
+    # So small a scan is a person only if curled up, which a good fit would have shown.
+    if fits := [fit for fit in fits if radius(points) / fit.scale > CURLED_UP_RADIUS_M]:
+        return min(fits, key=lambda fit: fit.expected_error_cm)
+    size = f"{name}: it is {np.ptp(points, axis=0).max():.4g} units across, which is not the size of a person in"
+    if units == "auto":
+        raise InputError(f"{size} any unit that --units knows (m, cm, mm, in). Scale it to one of them.")
+    raise InputError(f"{size} {units}. Check --units, or leave it out.")
 
 
 @lru_cache(maxsize=2)
@@ -119,7 +122,7 @@ def _fit(points: Float[np.ndarray, "points 3"], units: Units, model: BodyModel, 
         body_model=model,
         units=units,
         status=verdict.status,
-        message=" ".join([f"Units: {units}.", *verdict.doubts]),
+        message=" ".join([f"Units: {units}.", *verdict.doubts, *verdict.notes]),
         expected_error_cm=verdict.expected_error_cm,
         points=points,
         _prediction_m=prediction,

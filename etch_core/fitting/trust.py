@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
 
+from etch_core.body.markers import MARKERS
 from etch_core.body.model import BodyModel, stature_m
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.solver import MarkerFit
@@ -14,13 +15,14 @@ from etch_core.mesh import Mesh
 
 Status = Literal["ok", "uncertain", "failed"]
 
-# Mean vertex error per unit of mean marker sigma, and of mean marker residual, on the tuning set.
-_ERROR_PER_SIGMA, _ERROR_PER_RESIDUAL = 1.5, 0.5
+# Mean vertex error per unit of the markers' overall sigma, on the tuning set.
+_ERROR_PER_SIGMA = 2.3
 MAX_EXPECTED_ERROR_CM = 3.0
 _STATURE_RANGE_M = (1.3, 2.2)
 # Farther from the skin than any skirt hangs, and deeper inside it than any noise goes.
 _FOREIGN_M, _MAX_FOREIGN_SHARE = 0.3, 0.08
 _BURIED_M, _MAX_BURIED_SHARE = 0.025, 0.06
+_MISSING_M, _MISSING_WORTH_SAYING = 0.1, 5
 _CHECKED_POINTS = 1500
 
 
@@ -28,6 +30,7 @@ _CHECKED_POINTS = 1500
 class Verdict:
     expected_error_cm: float
     doubts: tuple[str, ...]
+    notes: tuple[str, ...]
 
     @property
     def status(self) -> Status:
@@ -38,15 +41,14 @@ def judge(
     points: Float[np.ndarray, "points 3"], markers: MarkerEstimates, fit: MarkerFit, model: BodyModel, body: Mesh
 ) -> Verdict:
     """The points and the body are in metres."""
-    error_m = _ERROR_PER_SIGMA * np.nanmean(markers.sigma_m) + _ERROR_PER_RESIDUAL * np.nanmean(fit.residuals_m)
-    error_cm, stature = 100 * float(error_m), stature_m(model, fit.parameters.betas)
+    error_cm, stature = 100 * _ERROR_PER_SIGMA * markers.overall_sigma_m, stature_m(model, fit.parameters.betas)
     points = points[:_CHECKED_POINTS]
     distance_m, nearest = KDTree(body.vertices, balanced_tree=False, compact_nodes=False).query(points)
     depth_m = ((body.vertices[nearest] - points) * body.vertex_normals()[nearest]).sum(axis=1)
     foreign, buried = np.mean(distance_m > _FOREIGN_M), np.mean(depth_m > _BURIED_M)
     # Each check is a pass condition, so that NaN fails it.
     checks = {
-        f"The expected error is {error_cm:.1f} cm: the scan may be partial, or not of one person.": (
+        f"The expected error is {error_cm:.1f} cm: the scan may be partial, wrongly scaled, or not of one person.": (
             error_cm <= MAX_EXPECTED_ERROR_CM
         ),
         f"The body stands {stature:.2f} m tall: check the scan's scale, and --units.": (
@@ -55,4 +57,7 @@ def judge(
         f"{foreign:.0%} of the scan is far from the body: crop away other things.": foreign <= _MAX_FOREIGN_SHARE,
         f"{buried:.0%} of the scan lies deep inside the body.": buried <= _MAX_BURIED_SHARE,
     }
-    return Verdict(error_cm, tuple(doubt for doubt, passed in checks.items() if not passed))
+    missing = np.sum(KDTree(points).query(body.vertices[model.marker_vertices])[0] > _MISSING_M)
+    note = f"{missing} of the {MARKERS} markers are missing from the scan, or deep under its clothes."
+    doubts = tuple(doubt for doubt, passed in checks.items() if not passed)
+    return Verdict(error_cm, doubts, (note,) if missing >= _MISSING_WORTH_SAYING else ())

@@ -7,6 +7,7 @@ from importlib.resources import files
 import safetensors.torch
 from safetensors import SafetensorError
 
+from etch_core.body.model import open_body
 from etch_core.errors import InputError
 from etch_core.networks.fast.network import FastNetwork, FastSize
 
@@ -19,7 +20,12 @@ def shipped_weights() -> bytes:
 
 
 def save_network(network: FastNetwork) -> bytes:
-    description = {"format": WEIGHTS_FORMAT, "recipe": "fast", "size": asdict(network.size)}
+    description = {
+        "format": WEIGHTS_FORMAT,
+        "recipe": "fast",
+        "size": asdict(network.size),
+        "open_body": open_body().digest,
+    }
     tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
     return safetensors.torch.save(tensors, metadata={"etch": json.dumps(description)})
 

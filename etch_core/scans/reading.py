@@ -91,10 +91,13 @@ def _checked(scan: Mesh) -> Mesh:
         raise InputError(f"a face names a vertex outside its {total:,}, so it is damaged or cut off. Export it again.")
     finite = finite_rows(scan.vertices)
     bad = total - np.count_nonzero(finite)
-    if bad == 0:
-        return scan
-    if scan.has_faces or bad > total / 2:
+    if bad and (scan.has_faces or bad > total / 2):
         raise InputError(
             f"{bad:,} of its {total:,} points are not finite (NaN or infinite). Remove them, or export it again."
         )
-    return Mesh(scan.vertices[finite], scan.faces)
+    if not scan.has_faces:
+        # Depth cameras write the pixels that they could not measure as the origin.
+        at_origin = np.flatnonzero(scan.vertices[:, 2] == 0)
+        at_origin = at_origin[~scan.vertices[at_origin].any(axis=1)]
+        finite[at_origin] = not 1 < len(at_origin) < total - bad
+    return scan if finite.all() else Mesh(scan.vertices[finite], scan.faces)

@@ -12,6 +12,7 @@ METRES_PER_UNIT: dict[Units, float] = {"m": 1.0, "cm": 0.01, "mm": 0.001, "in": 
 
 # A person's median distance from their centre: small and curled up, typical, tall and stretched out.
 _RADIUS_M = (0.17, 0.4, 0.8)
+CURLED_UP_RADIUS_M = 0.25
 _STRAY_RADII = 5.0
 
 
@@ -23,9 +24,12 @@ def without_strays(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "
     return np.compress(distance <= _STRAY_RADII * np.median(distance), points, axis=0)
 
 
+def radius(points: Float[np.ndarray, "points 3"]) -> float:
+    return float(np.median(lengths(points - points.mean(axis=0))))
+
+
 def likely_units(points: Float[np.ndarray, "points 3"]) -> list[Units]:
     """Those in which the points could be a person, the likeliest first. Only inches and centimetres can both be."""
-    radius = float(np.median(lengths(points - points.mean(axis=0))))
-    smallest, typical, largest = _RADIUS_M
-    possible = [units for units, metres in METRES_PER_UNIT.items() if smallest <= radius * metres <= largest]
-    return sorted(possible, key=lambda units: abs(np.log(radius * METRES_PER_UNIT[units] / typical)))
+    size, (smallest, typical, largest) = radius(points), _RADIUS_M
+    possible = [units for units, metres in METRES_PER_UNIT.items() if smallest <= size * metres <= largest]
+    return sorted(possible, key=lambda units: abs(np.log(size * METRES_PER_UNIT[units] / typical)))

@@ -27,13 +27,13 @@ _PATH = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 def absolute_url(location: str) -> str:
     """The same place for a worker that runs in another folder."""
     if "://" not in location:
-        return str(Path(location).expanduser().absolute())
+        return os.path.normpath(Path(location).expanduser().absolute())
     if re.search(URL_WITH_SECRET, location):
         raise InputError("A URL must not hold credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead.")
     return location.removeprefix("file://")
 
 
-def _store_url(location: str | None) -> str:
+def store_url(location: str | None) -> str:
     url = absolute_url(location or os.environ.get("ETCH_STORE") or DEFAULT_STORE).rstrip("/")
     if "://" in url and not url.startswith("s3://"):
         raise InputError(f"{url}: a store is a folder or an s3:// URL.")
@@ -48,12 +48,12 @@ class Store:
     def open(cls, location: str | None = None, *, create: bool = False) -> "Store":
         if store := cls.find(location, create=create):
             return store
-        raise InputError(f"There is no store at {_store_url(location)}. Give --store, or run `etch preprocess` first.")
+        raise InputError(f"There is no store at {store_url(location)}. Give --store, or run `etch preprocess` first.")
 
     @classmethod
     def find(cls, location: str | None, *, create: bool = False) -> "Store | None":
         """With no location, looks at `ETCH_STORE` or else `./etch-store`."""
-        store = cls(_store_url(location))
+        store = cls(store_url(location))
         try:
             if not store.exists(MARKER):
                 if not create:
@@ -174,6 +174,13 @@ class Store:
         return True
 
     def _initialise(self) -> None:
+        with suppress(FileNotFoundError):
+            names = {path.rstrip("/").rpartition("/")[2] for path in self._fs.ls(self.url, detail=False)}
+            # A second process may be making the store at this moment.
+            if MARKER not in names and any(not name.startswith((".", "drafts", "lost+found")) for name in names):
+                raise InputError(
+                    f"{self.url} holds other files, which `etch gc` must never meet. Give an empty folder."
+                )
         self.create_record(MARKER, Record())
         if self.create_record(MARKER, Record()):
             self.remove(MARKER)

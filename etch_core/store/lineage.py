@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from etch_core.datasets.splits import CAPE_GENDERS, DRESS4D_SEQUENCE
 from etch_core.errors import InputError
 from etch_core.provenance import content_key
 from etch_core.store.checkpoints import StoredCheckpoints
@@ -16,7 +17,7 @@ from etch_core.store.references import check_model_name, split_weight
 from etch_core.store.tables import read_shard_columns
 from etch_core.store.versions import datasets, models
 
-# Each of these numbers its own people. A folder or the authors' layout may hold a copy of any of them.
+# Each of these numbers its own people. A folder may hold a copy of any of them.
 _SEPARATE_KINDS = {"cape", "4d-dress", "synthetic"}
 
 
@@ -78,7 +79,7 @@ def commit_model(store: Store, plan: TrainingPlan, trained: TrainedFiles, *, can
     takes, scans = set(parent.seen_takes if parent else ()), seen_scans(store, parent)
     for dataset, _ in plan.data:
         for shard in dataset.training_shards():
-            takes.add(Take(kind=dataset.source.kind, subject=shard.subject, sequence=shard.sequence))
+            takes.add(Take(kind=people_of(dataset), subject=shard.subject, sequence=shard.sequence))
             rows = read_shard_columns(store, shard.file, ["scan_hash", "faces_hash"])
             scans.update(rows.drop_null()["scan_hash"].to_pylist())
     scans_file = store.add("seen", "\n".join(sorted(scans)).encode(), ".txt")
@@ -105,6 +106,16 @@ def commit_model(store: Store, plan: TrainingPlan, trained: TrainedFiles, *, can
 
 def seen_scans(store: Store, model: ModelVersion | None) -> set[str]:
     return set(store.read_checked(model.seen_scans).decode().split()) if model else set()
+
+
+def people_of(dataset: DatasetVersion) -> str:
+    """The kind of source that numbered its subjects. The authors' layout holds a copy of 4D-Dress or of CAPE."""
+    if dataset.source.kind == "etch":
+        if all(DRESS4D_SEQUENCE.fullmatch(shard.sequence) for shard in dataset.shards):
+            return "4d-dress"
+        if all(shard.subject in CAPE_GENDERS for shard in dataset.shards):
+            return "cape"
+    return dataset.source.kind
 
 
 def seen_takes(model: ModelVersion | None, kind: str) -> Collection[tuple[str, str]]:

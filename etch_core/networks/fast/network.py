@@ -16,7 +16,9 @@ from etch_core.networks.fast.refiner import RefinerNetwork, refiner_view
 from etch_core.networks.interface import Prediction
 from etch_core.targets.field import TightnessField
 
-REFINEMENTS = 5
+REFINEMENTS = 4
+_SECOND_THOUGHTS_M = 0.009
+_QUARTER_TURN = np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])
 _AGREEMENT_M = 0.05
 
 
@@ -48,33 +50,51 @@ class FastNetwork(nn.Module):
     def predict(self, points: Float[np.ndarray, "points 3"]) -> Prediction:
         centre = points.mean(axis=0, dtype=np.float64)
         rows = coordinate_rows(points - centre)
-        markers, fit = self._vote(rows), None
+        axes = principal_axes(rows)
+        votes = self._vote(rows, axes)
+        markers = self._refine(rows, _consensus(votes))
+        if markers.overall_sigma_m > _SECOND_THOUGHTS_M:
+            # Refining cannot untangle a limb that the votes put in the wrong place, but another vote may have it right.
+            votes += self._vote(np.roll(rows, len(points) // 2, axis=1), _QUARTER_TURN @ axes)
+            tries = [markers, *(self._refine(rows, vote) for vote in votes)]
+            markers = min(tries, key=lambda estimates: estimates.overall_sigma_m)
+        markers = MarkerEstimates(markers.positions + centre, markers.whitening)
+        return Prediction(markers, lambda: _field_of_body(points, markers))
+
+    def _vote(self, rows: Float[np.ndarray, "3 points"], axes: Float[np.ndarray, "3 3"]) -> list[MarkerEstimates]:
+        """One vote for each choice of the axes' signs. As a set, they turn with the scan."""
+        seeds = patch_seeds(rows)
+        views = [coarse_view(rows, seeds, signs[:, None] * axes) for signs in SIGNS]
+        votes = self.coarse(self._batch([v.centres for v in views]), self._batch([v.features for v in views]))
+        return [
+            MarkerEstimates.isotropic(markers @ view.axes, sigma_m)
+            for view, markers, sigma_m in zip(
+                views, votes.markers.cpu().numpy(), votes.log_sigma.exp().cpu().numpy(), strict=True
+            )
+        ]
+
+    def _refine(self, rows: Float[np.ndarray, "3 points"], markers: MarkerEstimates) -> MarkerEstimates:
+        fit = None
         for _ in range(REFINEMENTS):
             fit = step_towards(markers, fit)
             view = refiner_view(rows, fit)
             moves, log_sigma = self.refiner(self._batch([view.placement]), self._batch([view.features]))
             markers = view.estimates(moves[0].cpu().numpy(), log_sigma[0].cpu().numpy())
-        markers = MarkerEstimates(markers.positions + centre, markers.whitening)
-        return Prediction(markers, lambda: _field_of_body(points, markers))
-
-    def _vote(self, rows: Float[np.ndarray, "3 points"]) -> MarkerEstimates:
-        """Asks in all four sign choices, which makes the answer turn with the scan, and follows the surest."""
-        seeds, axes = patch_seeds(rows), principal_axes(rows)
-        views = [coarse_view(rows, seeds, signs[:, None] * axes) for signs in SIGNS]
-        votes = self.coarse(
-            self._batch([view.centres for view in views]), self._batch([view.features for view in views])
-        )
-        positions = votes.markers.cpu().numpy() @ np.array([view.axes for view in views])
-        log_sigma = votes.log_sigma.cpu().numpy()
-        surest = log_sigma.mean(axis=1).argmin()
-        disagreement = np.square(positions - positions[surest]).sum(axis=2).mean(axis=1, keepdims=True)
-        agreement = 1 / (1 + disagreement / _AGREEMENT_M**2) ** 2
-        precision = agreement * np.exp(-2 * log_sigma)
-        mean = (precision[..., None] * positions).sum(axis=0) / precision.sum(axis=0)[:, None]
-        return MarkerEstimates.isotropic(mean, np.sqrt(agreement.sum() / precision.sum(axis=0)))
+        return markers
 
     def _batch(self, arrays: list[np.ndarray]) -> torch.Tensor:
         return torch.from_numpy(np.stack(arrays)).to(self.refiner.identity.device)
+
+
+def _consensus(votes: list[MarkerEstimates]) -> MarkerEstimates:
+    """The surest vote, with the others averaged in as far as they agree with it."""
+    positions, sigma_m = np.array([vote.positions for vote in votes]), np.array([vote.sigma_m for vote in votes])
+    surest = np.log(sigma_m).mean(axis=1).argmin()
+    disagreement = np.square(positions - positions[surest]).sum(axis=2).mean(axis=1, keepdims=True)
+    agreement = 1 / (1 + disagreement / _AGREEMENT_M**2) ** 2
+    precision = agreement / sigma_m**2
+    mean = (precision[..., None] * positions).sum(axis=0) / precision.sum(axis=0)[:, None]
+    return MarkerEstimates.isotropic(mean, np.sqrt(agreement.sum() / precision.sum(axis=0)))
 
 
 def _field_of_body(points: Float[np.ndarray, "points 3"], markers: MarkerEstimates) -> TightnessField:

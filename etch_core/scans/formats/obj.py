@@ -28,8 +28,10 @@ def read(file: IO[bytes]) -> Mesh:
     # The format has no counts and no end mark, so a cut shows only in what is left over.
     if textured and not mesh.has_faces:
         raise cut_off("it has texture coordinates but no faces")
-    if cut_short and mesh.has_faces and _unused_share(mesh) > 0.05:
-        raise cut_off("it ends within a line, and many of its vertices have no face")
+    if cut_short and not mesh.has_faces:
+        raise cut_off("it has no faces, and its last line has no end (add one, if the points are all there)")
+    if mesh.has_faces and mesh.faces.min() >= 0 and _unused_share(mesh) > (0.01 if cut_short else 0.2):
+        raise cut_off("many of its vertices have no face (remove those, if the mesh is whole)")
     return mesh
 
 

@@ -64,7 +64,9 @@ def _find_layout(lines: list[str]) -> _Layout:
     columns = [
         i for i, cell in enumerate([*cells[0], *[""] * width][:width]) if table[0, i] != WORD or _MANGLED.match(cell)
     ]
-    counts_rows = len(columns) > 3 and len(table) > 3 and bool((np.diff(table[:, columns[0]]) == 1).all())
+    # Point numbers are whole and rising; deleted rows leave gaps in them.
+    leading = table[:, columns[0]]
+    counts_rows = len(columns) > 3 and len(table) > 3 and bool(((np.diff(leading) > 0) & (leading[1:] % 1 == 0)).all())
     axes, header = columns[counts_rows:][:3], _find_header(lines[:first_line], delimiter)
     if header:
         # A column of row names often has no heading.

@@ -17,7 +17,6 @@ from etch_core.datasets.survey import survey_source
 from etch_core.errors import InputError
 from etch_core.store.files import Store
 from etch_core.store.references import check_name
-from etch_flows.commands.output import print_some
 from etch_flows.progress import progress
 from etch_flows.resources import Resources
 
@@ -28,7 +27,8 @@ def rehearse(name: str, settings: DatasetSettings, selection: Selection, resourc
     splits = ", ".join(f"{count:,} {split}" for split, count in Counter(f.split for f in survey.frames).items())
     print(f"Found {len(survey.frames):,} frames ({splits}) in {len(takes):,} takes of {len(subjects):,} subjects.")
     print(f"Protocol: {survey.record.protocol}")
-    print_some("Missing from the published split", survey.record.missing)
+    if missing := survey.record.missing:
+        print(f"Missing from the published split ({len(missing):,}):", *missing, sep="\n  ")
 
     folder, trials = Path(tempfile.mkdtemp(prefix="etch-dry-run-")), []
     with progress("Trying", len(subjects), "subjects") as advance:

@@ -1,5 +1,6 @@
 """`etch fit`. It starts no server and imports no orchestrator."""
 
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -37,36 +38,45 @@ def fit(
         Where --model is looked up. By default ETCH_STORE, or else ./etch-store.
     """
     from etch_core.body.files import load_body_model
-    from etch_core.fitting import outputs
+    from etch_core.fitting import fit_folder
+    from etch_core.fitting.outputs import TABLE, FitRow
     from etch_core.fitting.scan import fit_scan, network_for
-    from etch_core.scans.reading import read_scan
     from etch_core.store.models import load_weights
 
     if not scans:
         raise InputError("Name at least one scan or folder: etch fit SCAN... --out DIR")
+    if urls := [path for path in (*scans, out) if re.match(r"\w\w+:/", str(path))]:
+        raise InputError(
+            f"{urls[0]} looks like a URL. `etch fit` takes local paths; the `fit` deployment takes buckets."
+        )
     # Whatever would fail for every scan fails here, once.
-    jobs, body, weights = outputs.plan_jobs(scans, out), load_body_model(body_model, gender), load_weights(model, store)
+    jobs, body, weights = (
+        fit_folder.plan_jobs(scans, out),
+        load_body_model(body_model, gender),
+        load_weights(model, store),
+    )
     network_for(weights)
-    outputs.read_table(out)
+    fit_folder.read_table(out)
     out.mkdir(parents=True, exist_ok=True)
 
-    rows: list[outputs.FitRow] = []
+    rows: list[FitRow] = []
     try:
         with progress("Fitting", len(jobs), "scans") as advance:
             for job in jobs:
                 try:
-                    scan = read_scan(job.scan)
+                    scan = job.read()
                     fitted = fit_scan(scan, name=str(job.scan), units=units, body_model=body, weights=weights)
-                    row = outputs.write_fit(job, scan, fitted)
-                    result = f"{row.output}, expected error {row.expected_error_cm:.1f} cm"
-                    print(f"{row.status:<9} {row.scan} -> {result}. {row.message}")
+                    row = fit_folder.write_fit(job, scan, fitted)
+                    written = out / job.output(".ply").relative_to(out.resolve())
+                    result = f"{written}, expected error {row.expected_error_cm:.1f} cm"
+                    print(f"{row.status:<9} {job.scan.name} -> {result}. {row.message}")
                 except InputError as error:
-                    row = outputs.write_failure(job, str(error))
+                    row = fit_folder.write_failure(job, str(error))
                     print(f"{row.status:<9} {row.message}", file=sys.stderr)
                 rows.append(row)
                 advance(1)
     finally:
-        outputs.write_table(out, rows)
+        fit_folder.write_table(out, rows)
     counts = Counter(row.status for row in rows)
-    print(f"{counts['ok']} ok, {counts['uncertain']} uncertain, {counts['failed']} failed: {out / outputs.TABLE}")
+    print(f"{counts['ok']} ok, {counts['uncertain']} uncertain, {counts['failed']} failed: {out / TABLE}")
     return int(counts["failed"] > 0)

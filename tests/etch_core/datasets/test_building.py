@@ -8,8 +8,9 @@ import pytest
 
 from etch_core.errors import InputError
 from etch_core.store.files import Store
+from etch_core.store.lineage import seen_takes
 from etch_core.store.versions import datasets
-from tests.etch_core.datasets.toy_source import ToySource, build_dataset, padded_person, ref, rows_of
+from tests.etch_core.datasets.toy_source import ToySource, build_dataset, padded_person, record_model, ref, rows_of
 
 TAKES = {ref("ann", index=0): None, ref("ann", index=1): None, ref("bob"): None}
 
@@ -148,3 +149,21 @@ def test_subset_thresholds_come_from_val_and_stay_frozen(store):
 
     assert first.subset_thresholds.looseness_cm == pytest.approx(1, abs=0.1)
     assert second.subset_thresholds == first.subset_thresholds
+
+
+def test_a_trial_on_chosen_frames_does_not_fix_the_subsets(store):
+    tight, loose = {ref("ann"): padded_person(0.005)}, {ref("bob"): padded_person(0.03)}
+
+    trial = build_dataset(store, tight, selection={"subject": ("ann",)})
+    whole = build_dataset(store, tight | loose)
+
+    assert trial.subset_thresholds.looseness_cm < 1 < 2 < whole.subset_thresholds.looseness_cm
+
+
+def test_the_authors_copy_of_cape_shares_no_people_with_4d_dress(store):
+    build_dataset(store, {ref("00134", "shortlong_hips", split="train"): padded_person()}, kind="etch")
+
+    model = record_model(store, "tuned", ["data"])
+
+    assert seen_takes(model, "cape") == {("00134", "shortlong_hips")}
+    assert not seen_takes(model, "4d-dress")

@@ -104,3 +104,13 @@ def test_joints_in_another_frame_are_refused(tmp_path):
 
     with pytest.raises(InputError, match="'joints' must"):
         open_source("etch", str(tmp_path)).list_frames()
+
+
+def test_listed_ids_that_are_absent_are_named(tmp_path):
+    here, gone = "00122_shortlong_hips_000001", ["00122_shortlong_hips_000021", "00122_shortlong_punch_000001"]
+    empty_scans(tmp_path, [here], ("model_reorganized", "smpl_reorganized"))
+    write_files(tmp_path, {"useful_data_cape/val_ids.pkl": pickle.dumps([here, *gone])})
+
+    missing = open_source("etch", str(tmp_path)).list_frames().missing
+
+    assert missing[:2] == ["00122/shortlong_hips (val, only 1 of 2 frames)", "00122/shortlong_punch (val)"]

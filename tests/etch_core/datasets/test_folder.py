@@ -5,6 +5,10 @@ import pytest
 
 from etch_core.body.model import open_body
 from etch_core.datasets.catalogue import open_source
+from etch_core.datasets.dry_run import try_subjects
+from etch_core.datasets.selection import EVERY_FRAME
+from etch_core.datasets.settings import DatasetSettings
+from etch_core.datasets.survey import survey_source
 from etch_core.errors import InputError
 from etch_core.mesh import Mesh
 from etch_core.scans.writing import ply_bytes
@@ -191,3 +195,33 @@ def test_a_floor_is_allowed_where_a_true_body_settles_the_unit(tmp_path):
     assert folder_source(tmp_path).list_frames().frames
     with pytest.raises(InputError, match="crop it to the person"):
         open_source("folder", str(tmp_path / "scans")).list_frames()
+
+
+def test_a_single_gendered_model_gives_its_gender(tmp_path):
+    write_folder(tmp_path, ONE_FRAME, ("ply",), smpl_like_body("male"))
+    (tmp_path / "SMPL_MALE.npz").write_bytes(smpl_like_body("male").to_npz())
+
+    (frame,) = folder_source(tmp_path, body_model=str(tmp_path / "SMPL_MALE.npz")).list_frames().frames
+
+    assert frame.gender == "male"
+
+
+def test_the_open_body_is_recorded_and_a_path_has_one_spelling(tmp_path):
+    write_folder(tmp_path, ONE_FRAME)
+    settings = DatasetSettings(kind="folder", source=f"{tmp_path}/bodies/../scans", bodies=f"{tmp_path}/bodies")
+
+    survey = survey_source(None, "own", settings, EVERY_FRAME)
+
+    assert survey.record.url == f"{tmp_path}/scans"
+    assert [body.digest for body in survey.recipe.bodies] == [open_body().digest]
+
+
+def test_a_dry_run_tries_a_frame_that_has_a_true_body(tmp_path):
+    write_folder(tmp_path, {("a", "walk"): [1, 2]})
+    (tmp_path / f"bodies/{NAME}.ply").unlink()
+    source = folder_source(tmp_path)
+
+    (trial,) = try_subjects(source, source.list_frames().frames, 500)
+
+    assert trial.frame.frame_index == 2
+    assert trial.picture

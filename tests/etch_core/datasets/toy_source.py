@@ -65,12 +65,13 @@ class ToySource:
         return content or Frame(padded_person().scan, None)
 
 
-def build_dataset(store, source, name="data", *, kind="folder", points=500, bodies=(), max_bad_share=0.5, missing=()):
+def build_dataset(store, source, name="data", *, kind="folder", points=500, bodies=(), max_bad_share=0.5, **facts):
     source = source if isinstance(source, ToySource) else ToySource(source)
     recipe = Recipe(kind, ShardSettings(points=points, method=1), bodies)
     plans = plan_shards(list(source.frames), recipe, datasets(store).latest(name), store.list("shards"))
     built = [BuiltShard(p.previous) if p.is_done else build_shard(store, source, p, lambda _: None) for p in plans]
-    record = SourceRecord(kind=kind, url="/scans", options={}, selection={}, protocol="every frame", missing=missing)
+    facts = {"selection": {}, "missing": ()} | facts
+    record = SourceRecord(kind=kind, url="/scans", options={}, protocol="every frame", **facts)
     return commit_dataset(store, name, record, recipe, built, max_bad_share)
 
 

@@ -1,3 +1,4 @@
+import re
 from functools import cache
 
 import numpy as np
@@ -48,6 +49,7 @@ def test_few_or_many_points_give_the_body(count, bound_cm):
 def test_missing_and_far_off_points_are_dropped():
     points = cloud(1)
     points[::50], points[1::200] = np.nan, [900, -40, 3]
+    points = np.vstack([points, np.zeros((20_000, 3))])
 
     fit = fit_scan(points)
 
@@ -92,17 +94,34 @@ NOT_ONE_PERSON = {
     "sheet": lambda: np.random.default_rng(0).random((5000, 3)) * [0.6, 1.7, 0],
     "line": lambda: np.linspace([0, 0, 0], [0, 1.7, 0], 5000),
     "two people": lambda: np.vstack([cloud(0), cloud(1) + np.array([0.9, 0, 0])]),
-    "too small": lambda: cloud(1) * 0.62,
     "legs alone": lambda: cloud(1)[cloud(1)[:, 1] < np.median(cloud(1)[:, 1]) - 0.1],
 }
 
 
 @pytest.mark.parametrize("name", NOT_ONE_PERSON)
 def test_what_is_not_one_person_is_never_ok(name):
-    fit = fit_scan(NOT_ONE_PERSON[name]())
+    try:
+        status = fit_scan(NOT_ONE_PERSON[name]()).status
+    except InputError:
+        status = "failed"
 
-    assert fit.status == "uncertain"
+    assert status != "ok"
+
+
+def test_a_single_view_gives_finite_values_and_counts_the_markers_that_it_lacks():
+    sample = sample_points(person(1).scan, 20_000, np.random.default_rng(0))
+    upper = sample.points[:, 1] > np.percentile(sample.points[:, 1], 25)
+
+    fit = fit_scan(sample.points[(sample.normals[:, 2] > 0) & upper])
+
     assert np.isfinite(fit.mesh.vertices).all()
+    assert re.search(r"[1-9]\d* of the 86 markers are missing", fit.message)
+
+
+def test_a_trimesh_scene_is_a_scan():
+    scan = person(1).scan
+
+    assert error_cm(fit_scan(trimesh.Scene(trimesh.Trimesh(scan.vertices, scan.faces))), 1) < 2
 
 
 @pytest.mark.parametrize(
@@ -111,7 +130,9 @@ def test_what_is_not_one_person_is_never_ok(name):
         (lambda: cloud(0)[:100], {}, "only 100 distinct points"),
         (lambda: np.ones((5000, 3)), {}, "only 1 distinct"),
         (lambda: cloud(0) * 7, {}, "not the size of a person in any unit that --units"),
-        (lambda: cloud(0) * 1e20, {}, "not the size of a person"),
+        (lambda: cloud(1) * 0.5, {}, "not the size of a person in any unit that --units"),
+        (lambda: [[1, 2, 3], [4, 5]], {}, "shape"),
+        (lambda: cloud(0) * 1e6, {}, "not the size of a person"),
         (lambda: cloud(0), {"units": "mm"}, "not the size of a person in mm"),
         (lambda: cloud(0), {"units": "feet"}, "not one of"),
         (lambda: cloud(0)[:, :2], {}, "shape"),

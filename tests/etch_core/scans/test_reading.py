@@ -246,3 +246,17 @@ def test_every_format_stops_at_the_limit(monkeypatch, name):
 
     with pytest.raises(InputError, match="the limit is 161"):
         parse_scan(FILES[name], name)
+
+
+@pytest.mark.parametrize(
+    "ending", ["v 4 5 6.1", "v 4 5 6\nv 7 8 9\nf 1 2 3\n"], ids=["in the vertices", "in the faces"]
+)
+def test_an_obj_that_stops_early_is_cut_off(ending):
+    with pytest.raises(InputError, match="cut off"):
+        parse_scan(f"v 0 0.25 1\nv 1 0 0.5\nv 0 1 0\n{ending}".encode(), "x.obj")
+
+
+def test_point_numbers_with_gaps_are_not_coordinates():
+    rows = "".join(f"{number},{0.5 * x},1.5,2.5\n" for x, number in enumerate((1, 2, 5, 6, 9)))
+
+    np.testing.assert_array_equal(parse_scan(rows.encode(), "x.xyz").vertices, [[0.5 * x, 1.5, 2.5] for x in range(5)])

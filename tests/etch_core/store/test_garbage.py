@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from etch_core.errors import InputError
+from etch_core.store.files import Store
 from etch_core.store.garbage import collect_garbage
 from etch_core.store.leases import collector_lease, job_lease
 from etch_core.store.models import load_weights
@@ -77,3 +78,17 @@ def test_nothing_is_collected_if_a_record_cannot_be_read(store):
         collect_garbage(store)
 
     assert store.exists(dataset.shards[0].file.path)
+
+
+def test_a_folder_with_other_files_never_becomes_a_store(tmp_path):
+    (tmp_path / "bodies").mkdir()
+
+    with pytest.raises(InputError, match="holds other files"):
+        Store.open(str(tmp_path), create=True)
+
+
+def test_fits_that_were_written_into_a_store_are_not_garbage(store):
+    for name in ("1706700000123456.npz", *(f"{'a' * 32}.{suffix}" for suffix in ("npz", "ply", "png"))):
+        store.create(f"fits/{name}", b"a user's")
+
+    assert collect_garbage(store) == {}

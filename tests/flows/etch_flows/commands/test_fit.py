@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from etch_core.body.posing import lbs_tensors
 from etch_core.datasets.synthetic.people import dressed_person
 from etch_core.mesh import Mesh, lengths
 from etch_core.scans.writing import ply_bytes
+from etch_core.store.files import Store
 from etch_flows.cli import run
 from tests.etch_core.body.mock_models import smpl_like_body
 
@@ -142,10 +144,44 @@ def test_a_scan_that_has_since_broken_leaves_no_stale_fit(tmp_path):
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["fits.parquet"]
 
 
-@pytest.mark.parametrize(("options", "cause"), [((), "holds no scans"), (("--model", "absent"), "store")])
+def test_a_wrong_option_keeps_the_earlier_fit(tmp_path):
+    fit(scan := save(tmp_path / "x.ply"), out=tmp_path / "out")
+    earlier = (tmp_path / "out/x.ply").read_bytes()
+
+    assert "is kept" in fit(scan, "--units", "mm", out=tmp_path / "out", code=1).message[0]
+    assert (tmp_path / "out/x.ply").read_bytes() == earlier
+
+
+def test_a_scan_saved_over_a_fit_is_a_scan(tmp_path):
+    fit(save(tmp_path / "x.obj"), out=tmp_path)
+    scan = save(tmp_path / "x.ply", seed=2).read_bytes()
+
+    assert len(set(fit(tmp_path, out=tmp_path).output)) == 2
+    assert (tmp_path / "x.ply").read_bytes() == scan
+
+
+def test_one_name_typed_in_two_folders_is_two_scans(tmp_path, monkeypatch):
+    for folder in "ab":
+        monkeypatch.chdir(save(tmp_path / folder / "x.ply").parent)
+        table = fit("x.ply", out=Path("../out"))
+
+    assert table.scan.tolist() == [str(tmp_path / folder / "x.ply") for folder in "ab"]
+
+
+def test_linked_folders_are_fitted_a_store_is_not_and_an_empty_folder_fails(tmp_path):
+    (tmp_path / "empty").mkdir()
+    Store.open(str(tmp_path / "in/etch-store"), create=True).add("faces", b"", ".npy")
+    (tmp_path / "in/link").symlink_to(save(tmp_path / "elsewhere/x.ply").parent)
+
+    table = fit(tmp_path / "empty", tmp_path / "in", out=tmp_path / "out", code=1)
+
+    assert "holds no scans" in table.message[0]
+    assert table.output[1:].tolist() == [str(tmp_path / "out/link/x.ply")]
+
+
+@pytest.mark.parametrize(("options", "cause"), [(("s3://scans",), "local paths"), (("--model", "absent"), "store")])
 def test_what_would_fail_for_every_scan_is_one_error(etch, tmp_path, options, cause):
-    if options:
-        save(tmp_path / "x.ply")
+    save(tmp_path / "x.ply")
 
     assert cause in etch("fit", tmp_path, "--out", tmp_path / "out", *options, fails=True)
     assert not (tmp_path / "out").exists()
