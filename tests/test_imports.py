@@ -47,6 +47,7 @@ def test_prefect_is_imported_only_after_its_telemetry_is_turned_off():
         (["fit", "--help"], set()),
         (["preprocess", "--help"], {"torch"}),
         (["list", "--help"], {"torch"}),
+        (["dashboard", "--help"], {"torch"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(arguments, unwanted):

@@ -62,12 +62,16 @@ def smpl_model(location: str | None, gender: Gender, dataset: str) -> BodyModel:
 
 
 def has_topology(mesh: Mesh, model: BodyModel) -> bool:
+    return same_triangles(mesh, Mesh(model.template, model.faces))
+
+
+def same_triangles(mesh: Mesh, other: Mesh) -> bool:
     """Writers may reorder the faces, or the corners within one."""
 
     def triangles(faces: Int[np.ndarray, "faces 3"]) -> np.ndarray:
-        return np.sort(np.sort(faces, axis=1) @ len(model.template) ** np.arange(3))
+        return np.sort(np.sort(faces, axis=1) @ len(other.vertices) ** np.arange(3))
 
-    return len(mesh.vertices) == len(model.template) and np.array_equal(triangles(mesh.faces), triangles(model.faces))
+    return len(mesh.vertices) == len(other.vertices) and np.array_equal(triangles(mesh.faces), triangles(other.faces))
 
 
 def require_topology(mesh: Mesh, model: BodyModel, name: str) -> None:

@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from etch_core.evaluation.metrics import METRIC_TITLES
+from etch_core.evaluation.metrics import HIGHER_IS_BETTER, METRIC_TITLES
 from etch_core.evaluation.runs import Run, read_run
 from etch_core.evaluation.scores import ALL, by_subset
 from etch_core.evaluation.statistics import Unit, estimate, group_numbers, resampling_unit
@@ -108,13 +108,16 @@ def compare_runs(before: Run, after: Run, metric: str | None = None) -> Comparis
     pairs["group"] = group_numbers(pairs, unit)
     only_before, only_after = len(before.frames) - len(pairs), len(after.frames) - len(pairs)
     altered = int(after.frames["frame_id"].isin(before.frames["frame_id"]).sum()) - len(pairs)
+    counts = (
+        f": {only_after - altered:,} frames added, {only_before - altered:,} removed, {altered:,} with other geometry"
+    )
     return Comparison(
         metric=metric,
         unit=unit,
         subsets={name: _difference(members, metric) for name, members in by_subset(pairs).items()},
         only_before=only_before,
         only_after=only_after,
-        changes=list(_changes(before.evaluation, after.evaluation, only_after, only_before, altered)),
+        changes=list(changes(before.evaluation, after.evaluation, counts if only_before or only_after else "")),
     )
 
 
@@ -146,28 +149,31 @@ def _difference(pairs: pd.DataFrame, metric: str) -> Difference:
     elif gap.interval is None or gap.mean is None or before.mean is None:
         verdict = "too little evidence"
     elif abs(gap.mean) > SMALLEST_CHANGE * before.mean and not gap.interval[0] <= 0 <= gap.interval[1]:
-        if (gap.mean > 0) != (metric == "label_accuracy"):
+        if (gap.mean > 0) != (metric in HIGHER_IS_BETTER):
             verdict = "worse"
         elif new_losses <= 0:
             verdict = "better"
     return Difference(len(pairs), int(paired.sum()), gap.groups, before, after, gap.mean, gap.interval, verdict)
 
 
-def _changes(before: Evaluation, after: Evaluation, new: int, gone: int, altered: int) -> Iterator[Change]:
-    if before.dataset != after.dataset or new or gone:
-        versions = " → ".join(dict.fromkeys([before.dataset, after.dataset]))
-        counts = f"{new - altered:,} frames added, {gone - altered:,} removed, {altered:,} with other geometry"
-        yield Change("data", f"{versions}: {counts}")
+def changes(before: Evaluation, after: Evaluation, of_frames: str = "") -> Iterator[Change]:
+    if before.dataset != after.dataset or of_frames:
+        yield Change("data", " → ".join(dict.fromkeys([before.dataset, after.dataset])) + of_frames)
     if before.model != after.model:
         yield Change("weights", f"{before.model} → {after.model}")
     elif before.weights != after.weights:
         yield Change("weights", f"{after.model}: {before.weights.sha256[:8]} → {after.weights.sha256[:8]}")
-    earlier, later = _settings(before.protocol), _settings(after.protocol)
-    for name in earlier:
-        if earlier[name] != later[name]:
-            yield Change("settings", f"{name}: {earlier[name]} → {later[name]}")
+    yield from (Change("settings", text) for text in changed_settings(before.protocol, after.protocol))
     if before.code != after.code:
         yield Change("code", f"{before.code} → {after.code}")
+
+
+def changed_settings(before: Protocol, after: Protocol) -> list[str]:
+    return differences(_settings(before), _settings(after))
+
+
+def differences(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
+    return [f"{name}: {before[name]} → {after[name]}" for name in after if before[name] != after[name]]
 
 
 def _settings(protocol: Protocol) -> dict[str, object]:

@@ -18,6 +18,9 @@ def deviations(plan: EvaluationPlan) -> Iterator[str]:
     if "all_frames" in dataset.source.options:
         yield "Every frame was kept, not only those of the paper's strides."
     yield from (f"Partial split: {gap}" for gap in gaps(plan))
+    if plan.scoring:
+        yield "The bodies were read from a method's output files, which do not tell its input, settings or training."
+        return
     if protocol.points != PAPER_POINTS:
         yield f"The network got {protocol.points:,} points a frame, not {PAPER_POINTS:,}."
     if protocol.betas != PAPER_BETAS:

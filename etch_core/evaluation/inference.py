@@ -1,5 +1,6 @@
 """The network's markers for the frames of one shard. This is the stage that a GPU speeds up."""
 
+import time
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from etch_core.datasets.rows import Row, to_rows
-from etch_core.evaluation.metrics import direction_error_deg
+from etch_core.evaluation.metrics import field_errors
 from etch_core.evaluation.planning import InferenceJob
 from etch_core.networks.interface import Network
 from etch_core.networks.weights import load_network
@@ -17,6 +18,8 @@ from etch_core.store.tables import read_table, to_parquet
 
 FRAME_ERRORS = (ValueError, ArithmeticError)
 """What one odd frame can raise. Anything else, such as a full disk, fails the run and is not stored as a result."""
+KEPT_VECTORS = 600
+"""How many of a frame's tightness vectors are stored for its 3D view."""
 
 _SCHEMA = pa.schema(
     {
@@ -24,8 +27,9 @@ _SCHEMA = pa.schema(
         "failure": pa.string(),
         "markers": pa.list_(pa.float64()),
         "whitening": pa.list_(pa.float64()),
-        "direction_error_deg": pa.float64(),
+        "tightness": pa.list_(pa.float32()),
     }
+    | dict.fromkeys(("direction_error_deg", "magnitude_error_cm", "label_accuracy_pct", "seconds"), pa.float64())
 )
 
 
@@ -46,15 +50,16 @@ def _network(store: Store, weights: StoredFile, device: str) -> Network:
 
 
 def _infer(network: Network, row: Row, points: int) -> dict[str, object]:
+    start = time.perf_counter()
     try:
         prediction = network.predict(row.points[:points].astype(np.float64))
-        direction = row.truth and direction_error_deg(
-            prediction.tightness_field().tightness, row.truth.tightness[:points]
-        )
+        seconds = time.perf_counter() - start
+        field = prediction.tightness_field()
     except FRAME_ERRORS as error:
         return {"failure": f"inference: {error}"}
-    return {
+    return (field_errors(field, row.truth) if row.truth else {}) | {
         "markers": prediction.markers.positions.astype(np.float64).ravel(),
         "whitening": prediction.markers.whitening.astype(np.float64).ravel(),
-        "direction_error_deg": direction,
+        "tightness": field.tightness[:KEPT_VECTORS].astype(np.float32).ravel(),
+        "seconds": seconds,
     }

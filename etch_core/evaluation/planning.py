@@ -2,16 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 
 from etch_core.body.files import load_body_models
 from etch_core.datasets.selection import Selection
 from etch_core.errors import InputError
+from etch_core.evaluation.id_lists import IdList, read_id_list
+from etch_core.evaluation.predicted_bodies import Coordinates
 from etch_core.evaluation.settings import PAPER_POINTS, EvaluationSettings
 from etch_core.provenance import code_version, content_key
-from etch_core.store.bodies import store_body
+from etch_core.store.bodies import load_body, store_body
 from etch_core.store.files import Store
-from etch_core.store.lineage import seen_scans, seen_takes
+from etch_core.store.lineage import people_of, seen_scans, seen_takes
 from etch_core.store.models import StoredWeights, pin_weights
 from etch_core.store.records import DatasetVersion, Protocol, Shard, StoredBody, StoredFile
 from etch_core.store.tables import read_shard_columns
@@ -58,21 +60,48 @@ class FitJob:
 
 
 @dataclass(frozen=True)
+class ScoringJob:
+    """Another method's outputs for the frames of one shard."""
+
+    shard: StoredFile
+    url: str
+    paths: Mapping[str, Sequence[str]]
+    """Each frame's files below `url`. A missing frame has none."""
+    body_for_gender: Mapping[str, StoredBody]
+    coordinates: Coordinates
+    stamp: str
+    """Changes with any of the files, and with the code."""
+
+    @property
+    def path(self) -> str:
+        bodies = {gender: body.path for gender, body in self.body_for_gender.items()}
+        key = content_key(self.shard.sha256, self.paths, bodies, asdict(self.coordinates), self.stamp)
+        return f"fits/{key}.parquet"
+
+
+@dataclass(frozen=True)
 class EvaluationPlan:
     dataset: DatasetVersion
     weights: StoredWeights
     protocol: Protocol
     body_for_gender: Mapping[str, StoredBody]
-    jobs: Sequence[FitJob]
+    id_lists: Sequence[IdList]
     subjects: Sequence[str]
     seen_subjects: Sequence[str]
     seen_sequences: Sequence[str]
+    jobs: Sequence[FitJob] = ()
+    scoring: Sequence[ScoringJob] = ()
+    """In place of `jobs`, for another method."""
+
+    @property
+    def fit_files(self) -> list[str]:
+        return [job.path for job in self.jobs] + [job.path for job in self.scoring]
 
     @property
     def id(self) -> str:
         """Equal for two runs that would give the same result."""
         protocol = self.protocol.model_dump(mode="json")
-        return content_key(self.dataset.reference, self.weights.reference, protocol, [job.path for job in self.jobs])
+        return content_key(self.dataset.reference, self.weights.reference, protocol, self.fit_files)
 
 
 def plan_evaluation(
@@ -80,7 +109,31 @@ def plan_evaluation(
 ) -> EvaluationPlan:
     dataset = datasets(store).resolve(dataset_reference)
     weights = pin_weights(store, model_reference)
-    frames = selection.apply(_list_frames(store, dataset, settings))
+    frames = selection.apply(list_frames(store, dataset, settings))
+    plan = plan_frames(store, dataset, weights, settings, selection, frames)
+    inferences = [
+        InferenceJob(shard, frame_ids, weights.file, plan.protocol.points, code_version())
+        for shard, frame_ids in by_shard(frames).items()
+    ]
+    return replace(plan, jobs=[FitJob(inference, plan.body_for_gender, settings.betas) for inference in inferences])
+
+
+def by_shard(frames: Sequence[ListedFrame]) -> dict[StoredFile, list[str]]:
+    frame_ids = defaultdict(list)
+    for frame in frames:
+        frame_ids[frame.shard.file].append(frame.frame_id)
+    return frame_ids
+
+
+def plan_frames(
+    store: Store,
+    dataset: DatasetVersion,
+    weights: StoredWeights,
+    settings: EvaluationSettings,
+    selection: Selection,
+    frames: Sequence[ListedFrame],
+) -> EvaluationPlan:
+    """All of a plan but its jobs."""
     seen_subjects, seen_sequences = _seen(store, dataset, weights, frames)
     if seen_sequences and not settings.allow_seen:
         raise InputError(
@@ -92,14 +145,11 @@ def plan_evaluation(
     if points > dataset.settings.points:
         raise InputError(f"{dataset.reference} has {dataset.settings.points} points a frame, not {points}.")
     body_for_gender = _choose_bodies(store, dataset, settings, {frame.gender for frame in frames})
-    frame_ids: dict[str, list[str]] = defaultdict(list)
-    for frame in frames:
-        frame_ids[frame.shard.file.path].append(frame.frame_id)
-    inferences = [
-        InferenceJob(shard.file, frame_ids[shard.file.path], weights.file, points, code_version())
-        for shard in dataset.shards
-        if shard.file.path in frame_ids
-    ]
+    if settings.betas > (most := min(load_body(store, body).shapedirs.shape[2] for body in body_for_gender.values())):
+        raise InputError(f"The body model has {most} betas, so {settings.betas} cannot be fitted. Lower --betas.")
+    id_lists = [read_id_list(location, [frame.frame_id for frame in frames]) for location in settings.ids]
+    if len({listed.name for listed in id_lists}) < len(id_lists):
+        raise InputError("Two files of --ids have the same name, which is to name their subsets. Rename one.")
     protocol = Protocol(
         splits=tuple(sorted(set(settings.split))),
         selection=selection.given(),
@@ -107,20 +157,21 @@ def plan_evaluation(
         betas=settings.betas,
         gender=settings.gender,
         bodies=tuple(dict.fromkeys(body_for_gender.values())),
+        id_lists={listed.name: content_key(sorted(listed.frame_ids), listed.unknown) for listed in id_lists},
     )
     return EvaluationPlan(
         dataset=dataset,
         weights=weights,
         protocol=protocol,
         body_for_gender=body_for_gender,
-        jobs=[FitJob(inference, body_for_gender, settings.betas) for inference in inferences],
+        id_lists=id_lists,
         subjects=sorted({frame.subject for frame in frames}),
         seen_subjects=seen_subjects,
         seen_sequences=seen_sequences,
     )
 
 
-def _list_frames(store: Store, dataset: DatasetVersion, settings: EvaluationSettings) -> list[ListedFrame]:
+def list_frames(store: Store, dataset: DatasetVersion, settings: EvaluationSettings) -> list[ListedFrame]:
     columns = [field.name for field in fields(ListedFrame) if field.name != "shard"]
     frames = [
         ListedFrame(**cells, shard=shard)
@@ -138,7 +189,7 @@ def _seen(
     store: Store, dataset: DatasetVersion, weights: StoredWeights, frames: Sequence[ListedFrame]
 ) -> tuple[list[str], list[str]]:
     """The seen subjects and sequences. A take counts by its name, or by any one of its scans under another name."""
-    by_name, scans = seen_takes(weights.model, dataset.source.kind), seen_scans(store, weights.model)
+    by_name, scans = seen_takes(weights.model, people_of(dataset)), seen_scans(store, weights.model)
     takes = {(f.subject, f.sequence) for f in frames if (f.subject, f.sequence) in by_name or f.scan_hash in scans}
     known_subjects = {subject for subject, _ in [*by_name, *takes]}
     scored_takes = {(frame.subject, frame.sequence) for frame in frames if frame.faces_hash}

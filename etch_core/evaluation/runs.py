@@ -1,5 +1,6 @@
 """A stored evaluation with its table of frames."""
 
+import errno
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,9 @@ def naming_damage(store: Store, path: str) -> Iterator[None]:
     try:
         yield
     except (OSError, KeyError, pa.ArrowException) as error:
+        # Arrow's complaints about a file's content have no number. Any other is about the storage.
+        if getattr(error, "errno", None) not in (None, errno.ENOENT):
+            raise
         cause = "missing" if isinstance(error, FileNotFoundError) else "damaged"
         raise InputError(f"{store.locate(path)} is {cause}. Restore it from a backup.") from error
 

@@ -1,5 +1,6 @@
 """From the fits of all shards to one table of frames, its subsets, and their means."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,9 +10,11 @@ import pyarrow.compute as pc
 from etch_core.evaluation.deviations import deviations, gaps
 from etch_core.evaluation.metrics import METRIC_TITLES
 from etch_core.evaluation.planning import EvaluationPlan
+from etch_core.evaluation.published import benchmark_of
+from etch_core.evaluation.results import METRICS_SCHEMA
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation, Score, Traits
-from etch_core.store.tables import from_parquet, to_parquet
+from etch_core.store.tables import read_columns, to_parquet
 
 ALL = "all"
 
@@ -43,8 +46,10 @@ SUBSETS = {
 
 def score_evaluation(store: Store, plan: EvaluationPlan) -> Evaluation:
     """Stores the per-frame metrics. The record that it returns is not stored yet."""
-    fits = pa.concat_tables(from_parquet(store.read(job.path)) for job in plan.jobs)
+    fits = pa.concat_tables(read_columns(store, path, METRICS_SCHEMA.names) for path in plan.fit_files)
+    lists = [[own.name for own in plan.id_lists if name in own.frame_ids] for name in fits["frame_id"].to_pylist()]
     table = _with_subsets(fits, plan.dataset.subset_thresholds)
+    table = table.append_column("lists", pa.array(lists, pa.list_(pa.string())))
     evaluation = Evaluation(
         id=plan.id,
         dataset=plan.dataset.reference,
@@ -56,7 +61,10 @@ def score_evaluation(store: Store, plan: EvaluationPlan) -> Evaluation:
         subjects=tuple(plan.subjects),
         seen_subjects=tuple(plan.seen_subjects),
         scores={name: score(frames) for name, frames in by_subset(table.to_pandas()).items()},
-        work=tuple(path for job in plan.jobs for path in (job.inference.path, job.path)),
+        work=(*(job.inference.path for job in plan.jobs), *plan.fit_files),
+        predictions=plan.scoring[0].url if plan.scoring else None,
+        benchmark=benchmark_of(plan.dataset, plan.protocol),
+        notes=tuple(_notes(plan)),
         split_by_subject=set(plan.subjects).isdisjoint(
             shard.subject for shard in plan.dataset.shards if shard.split not in plan.protocol.splits
         ),
@@ -75,9 +83,21 @@ def score(frames: pd.DataFrame) -> Score:
     return Score(
         frames=len(frames),
         failed=int((frames["status"] == "failed").sum()),
+        missing=int((frames["status"] == "missing").sum()),
         scored=int((frames["status"] == "scored").sum()),
         means={name: None if pd.isna(mean) else float(mean) for name, mean in means.items()},
     )
+
+
+def _notes(plan: EvaluationPlan) -> Iterator[str]:
+    for job in plan.scoring[:1]:
+        if job.coordinates.units != "m":
+            yield f"The predictions are in {job.coordinates.units}, and were converted to metres."
+        if job.coordinates.lacks_transl:
+            yield "The predictions are for scans from which the true transl was subtracted, so it was added back."
+    for listed in plan.id_lists:
+        if unknown := listed.unknown:
+            yield f"Lines of {listed.name} that name no evaluated frame: {len(unknown):,}, such as {unknown[0]!r}."
 
 
 def _with_subsets(fits: pa.Table, thresholds: Traits | None) -> pa.Table:

@@ -26,6 +26,8 @@ class EvaluationSettings(BaseModel):
     """SMPL, SMPL-H or SMPL-X to fit. By default the dataset's own body model, or else the open body."""
     allow_seen: bool = False
     """Score sequences that the model was trained on. The report says so."""
+    ids: tuple[Location, ...] = ()
+    """A file of frame ids, one a line, to report as a subset of its own. May be repeated."""
 
 
 PAPER_PROTOCOL = EvaluationSettings()

@@ -12,6 +12,8 @@ from scipy.special import ndtr, stdtrit
 FEWEST_GROUPS = 5
 ENOUGH_SUBJECTS = 10
 _DRAWS = 2000
+# More groups are pooled into this many, which leaves the interval as it is and bounds the work.
+_MOST_POOLS = 500
 
 Unit = Literal["sequences", "subjects"]
 
@@ -35,13 +37,13 @@ def group_numbers(frames: pd.DataFrame, unit: Unit) -> Int[np.ndarray, "frames"]
 def estimate(values: Float[np.ndarray, "frames"], groups: Int[np.ndarray, "frames"]) -> Estimate:
     """Leaves out NaN. The same input always gives the same interval."""
     known = ~np.isnan(values)
-    _, members = np.unique(groups[known], return_inverse=True)
-    totals, sizes = np.bincount(members, values[known]), np.bincount(members).astype(np.float64)
-    count = len(sizes)
+    names, members = np.unique(groups[known], return_inverse=True)
+    count, pools = len(names), members % _MOST_POOLS
+    totals, sizes = np.bincount(pools, values[known]), np.bincount(pools).astype(np.float64)
     mean = float(values[known].mean()) if count else None
     if count < FEWEST_GROUPS:
         return Estimate(mean, None, count)
-    drawn = _times_drawn(count)
+    drawn = _times_drawn(len(sizes))
     # Plain percentiles are too narrow for few groups. These are Hesterberg's expanded ones (2015, arXiv 1411.5279).
     tail = ndtr(np.sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025))
     low, high = np.quantile(drawn @ totals / (drawn @ sizes), [tail, 1 - tail])

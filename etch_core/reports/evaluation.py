@@ -1,102 +1,122 @@
-"""An evaluation as one HTML file that loads nothing from outside. It shows bodies as pictures, never as arrays."""
+"""An evaluation as a page: in the dashboard, or as one HTML file that loads nothing from outside.
+
+The file shows bodies as pictures, never as arrays, since a body model may be licensed.
+"""
 
 import base64
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 
-from etch_core.body.model import BodyParameters
-from etch_core.body.posing import pose_body
-from etch_core.datasets.rows import to_rows
-from etch_core.evaluation.metrics import METRIC_TITLES
-from etch_core.evaluation.planning import EvaluationPlan
-from etch_core.evaluation.scores import ALL, SUBSETS, by_subset, score
-from etch_core.mesh import Mesh
-from etch_core.reports.picture import picture_png
-from etch_core.store.bodies import load_body
+from etch_core.errors import InputError
+from etch_core.evaluation.metrics import HIGHER_IS_BETTER, PART_TITLES
+from etch_core.evaluation.published import SOURCE
+from etch_core.evaluation.runs import Run, read_run
+from etch_core.evaluation.scores import SUBSETS
+from etch_core.evaluation.statistics import group_numbers, resampling_unit
+from etch_core.reports.frame import FrameView
+from etch_core.reports.rendering import render
+from etch_core.reports.summary import GROUPINGS, Method, measured, methods, ranking_metric, summarise
+from etch_core.reports.tables import FORMATS, Tables
 from etch_core.store.files import Store
-from etch_core.store.records import Evaluation, Score
-from etch_core.store.tables import from_parquet, read_table
+from etch_core.store.records import Evaluation, Traits
+from etch_core.store.versions import datasets, models
 
-_TITLES = METRIC_TITLES | {"marker_residual_cm": "Marker residual (cm)"}
-# The first of these that any frame has orders the frames.
-_RANKINGS = ("v2v_cm", "surface_distance_cm", "marker_residual_cm")
-_BARS = 30
+_BARS = 40
+_WORST = 8
 
 
-@dataclass(frozen=True)
-class Group:
-    title: str
-    note: str
-    score: Score
-    median: float
-    tail: float
-    """The 95th percentile of the ranking metric."""
+def write_report(store: Store, evaluation: Evaluation) -> None:
+    """Stores the HTML file and the tables."""
+    run, others = read_run(store, evaluation), []
+    for path in store.list("evaluations"):
+        with suppress(InputError):  # The dashboard names a damaged run. It must not cost this one its report.
+            others.append(store.read_record(path, Evaluation))
+    tables = Tables.of(run, methods(evaluation, others))
+    for suffix, kind in FORMATS.items():
+        store.create(evaluation.table_paths[suffix], kind.write(tables).encode())
+    store.create(evaluation.report_path, render_report(store, run, tables).encode())
 
 
-@dataclass(frozen=True)
-class Picture:
-    title: str
-    frame_id: str
-    value: float
-    png_base64: str
+def render_report(store: Store, run: Run, tables: Tables) -> str:
+    def embedded(media_type: str, data: bytes) -> str:
+        return f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+
+    page = page_values(store, run, tables.methods, None)
+    return render(
+        "evaluation.html",
+        live=False,
+        downloads={suffix: embedded(kind.media_type, kind.write(tables).encode()) for suffix, kind in FORMATS.items()},
+        pictures={
+            frame["frame_key"]: embedded("image/png", FrameView.read(store, run, frame["number"]).picture())
+            for frame in page["pictured"].values()
+        },
+        **page,
+    )
 
 
-def render_report(store: Store, plan: EvaluationPlan, evaluation: Evaluation) -> str:
-    frames = from_parquet(store.read(evaluation.metrics_path)).to_pandas()
-    ranking = next((name for name in _RANKINGS if frames[name].notna().any()), _RANKINGS[0])
-    ranked = frames.dropna(subset=ranking).sort_values(ranking, kind="stable")
+def page_values(store: Store, run: Run, peers: Sequence[Method], metric: str | None) -> dict[str, Any]:
+    evaluation, frames = run.evaluation, run.frames
+    metrics, parts = measured(evaluation), [name for name in PART_TITLES if frames[name].notna().any()]
+    metric = metric or ranking_metric(metrics)
+    ranked = worst_first(frames, metric).dropna(subset=metric)
+    places = {"Best": len(ranked) - 1, "Median": len(ranked) // 2, "Worst": 0} if len(ranked) else {}
+    subsets = summarise(run, "subset", list(dict.fromkeys([metric, *metrics, *parts])))
+    # The few worst frames share the last bar, so that they do not squeeze the rest.
+    top = max(0.1, float(np.quantile(ranked[metric], 0.995, method="higher"))) if len(ranked) else 1
+    counts, edges = np.histogram(ranked[metric].clip(upper=top), _BARS, (0, top))
+    unit = resampling_unit(frames, evaluation.split_by_subject)
+    dataset = model = None
+    # The scores stand even if these records are lost.
+    with suppress(InputError):
+        dataset = datasets(store).resolve(evaluation.dataset)
+    with suppress(InputError):
+        model = models(store).resolve(evaluation.model) if "@" in evaluation.model else None
+    return {
+        "evaluation": evaluation,
+        "dataset": dataset,
+        "model": model,
+        "metric": metric,
+        "metrics": metrics,
+        "parts": {name: PART_TITLES[name] for name in parts},
+        "subsets": subsets,
+        "definitions": _definitions(dataset.subset_thresholds if dataset else None),
+        "breakdowns": {by: groups for by in GROUPINGS[1:] if (groups := summarise(run, by, [metric]))},
+        "methods": peers,
+        "published_source": SOURCE,
+        "formats": FORMATS,
+        "unit": unit,
+        "groups": len(np.unique(group_numbers(frames, unit))),
+        "counts": counts.tolist(),
+        "edges": edges.tolist(),
+        "pictured": {title: listed(ranked.iloc[[place]])[0] for title, place in places.items()},
+        "worst": listed(ranked.head(_WORST)),
+        "lost": frames.loc[is_lost(frames), ["frame_id", "frame_key", "status", "message"]].to_dict("records"),
+        "frame_ids": frames["frame_id"].tolist(),
+    }
 
-    def group(title: str, note: str, members: pd.DataFrame) -> Group:
-        return Group(title, note, score(members), members[ranking].median(), members[ranking].quantile(0.95))
 
-    subsets, thresholds = by_subset(frames), plan.dataset.subset_thresholds
-    subset_groups = [
-        group(subset.title, subset.definition.format(getattr(thresholds, subset.trait)), subsets[name])
+def is_lost(frames: pd.DataFrame) -> pd.Series:
+    return frames["status"].isin(("failed", "missing"))
+
+
+def worst_first(frames: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Failed and missing frames lead, and those without the metric come last."""
+    badness = frames[metric] * (-1 if metric in HIGHER_IS_BETTER else 1)
+    return frames.loc[badness.mask(is_lost(frames), np.inf).sort_values(ascending=False, kind="stable").index]
+
+
+def listed(frames: pd.DataFrame) -> list[dict[str, Any]]:
+    """For templates. `number` is the frame's row in its run."""
+    return list(frames.assign(number=frames.index).to_dict("records"))
+
+
+def _definitions(thresholds: Traits | None) -> Mapping[str, str]:
+    return {
+        name: subset.definition.format(getattr(thresholds, subset.trait))
         for name, subset in SUBSETS.items()
         if thresholds
-    ]
-    subject_groups = [
-        group(subject, "seen in training" if subject in evaluation.seen_subjects else "", members)
-        for subject, members in frames.groupby("subject")
-    ]
-    counts, edges = np.histogram(ranked[ranking], _BARS, (0, max([0.1, *ranked[ranking]])))
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("etch_core.reports"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["figure"] = lambda value: "\N{EN DASH}" if pd.isna(value) else f"{value:.2f}"
-    templates.filters["grouped"] = "{:,}".format
-    return templates.get_template("evaluation.html").render(
-        evaluation=evaluation,
-        dataset=plan.dataset,
-        model=plan.weights.model,
-        overall=evaluation.scores[ALL],
-        metrics={name: title for name, title in METRIC_TITLES.items() if frames[name].notna().any()},
-        ranking=_TITLES[ranking],
-        subsets=[group("All frames", "", frames), *subset_groups],
-        subjects=subject_groups,
-        counts=counts.tolist(),
-        edges=edges.tolist(),
-        pictures=list(_pictures(store, plan, ranked, ranking)),
-        failed=frames.loc[frames["status"] == "failed", ["frame_id", "message"]].to_numpy().tolist(),
-        frame_ids=frames["frame_id"].tolist(),
-    )
-
-
-def _pictures(store: Store, plan: EvaluationPlan, ranked: pd.DataFrame, ranking: str) -> Iterator[Picture]:
-    places = {"Best": 0, "Median": len(ranked) // 2, "Worst": len(ranked) - 1} if len(ranked) else {}
-    for title, place in places.items():
-        frame = ranked.iloc[place]
-        shard = next(job.inference.shard for job in plan.jobs if frame.frame_id in job.inference.frame_ids)
-        row = next(row for row in to_rows(read_table(store, shard)) if row.frame_id == frame.frame_id)
-        model = load_body(store, plan.body_for_gender[row.gender])
-        body = pose_body(model, BodyParameters(frame.betas, frame.pose.reshape(-1, 3), frame.transl - row.origin))
-        png = picture_png(Mesh(row.points.astype(np.float64), np.empty((0, 3), np.int64)), body.mesh, body.joints)
-        yield Picture(title, frame.frame_id, frame[ranking], base64.b64encode(png).decode())
+    }

@@ -32,7 +32,7 @@ class _Layer:
 
 def picture_png(scan: Mesh, body: Mesh, joints: Float[np.ndarray, "joints 3"]) -> bytes:
     """The scan, the body and its joints are in metres, in one frame."""
-    axes, centre = _upright_axes(joints), body.vertices.mean(axis=0)
+    axes, centre = upright_axes(joints), body.vertices.mean(axis=0)
     body = Mesh((body.vertices - centre) @ axes.T, body.faces)
     shown = scan.vertices if scan.has_faces else scan.vertices[:: -(-len(scan.vertices) // _MAX_DOTS)]
     scan = Mesh((shown - centre) @ axes.T, scan.faces)
@@ -70,7 +70,7 @@ def picture_png(scan: Mesh, body: Mesh, joints: Float[np.ndarray, "joints 3"]) -
     return file.getvalue()
 
 
-def _upright_axes(joints: Float[np.ndarray, "joints 3"]) -> Float[np.ndarray, "3 3"]:
+def upright_axes(joints: Float[np.ndarray, "joints 3"]) -> Float[np.ndarray, "3 3"]:
     def midway(part: str) -> Float[np.ndarray, "3"]:
         return np.asarray((joints[JOINT[f"left_{part}"]] + joints[JOINT[f"right_{part}"]]) / 2)
 

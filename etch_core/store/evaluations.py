@@ -14,7 +14,8 @@ def find_evaluation(store: Store, evaluation_id: str) -> Evaluation | None:
     if not store.exists(_path(evaluation_id)):
         return None
     evaluation = store.read_record(_path(evaluation_id), Evaluation)
-    return evaluation if store.exists(evaluation.metrics_path) and store.exists(evaluation.report_path) else None
+    files = (evaluation.metrics_path, evaluation.report_path, *evaluation.table_paths.values())
+    return evaluation if all(map(store.exists, files)) else None
 
 
 def all_evaluations(store: Store) -> list[Evaluation]:

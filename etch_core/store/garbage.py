@@ -42,6 +42,7 @@ def collect_garbage(store: Store, *, keep_versions: int | None = None, dry_run: 
         for evaluation in evaluations:
             live.update([evaluation.weights.path, evaluation.metrics_path, evaluation.report_path, *evaluation.work])
             live.update(body.path for body in evaluation.protocol.bodies)
+            live.update(evaluation.table_paths.values())
 
         live.update(lease for lease in store.list("leases") if not is_expired(store, lease, own_lease))
         for folder in (*_FOLDERS, "leases"):

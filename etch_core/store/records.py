@@ -5,6 +5,7 @@ a new field has a default. `FORMAT` rises when an older reader would go wrong by
 reference to a file, which its garbage collector would delete.
 """
 
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -14,16 +15,28 @@ from etch_core.provenance import code_version
 
 FORMAT = 1
 Split = Literal["train", "dev", "val"]
+Benchmark = Literal["CAPE", "4D-Dress"]
 
 
 class Part(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
+class FlowRun(Part):
+    id: str
+    url: Annotated[str, Field(pattern="^https?://")]
+    """Its page in the orchestrator's user interface."""
+
+
+FLOW_RUN_FINDERS: list[Callable[[], FlowRun | None]] = []
+"""An orchestrator adds its own, and every record then names the run that made it."""
+
+
 class Record(Part):
     format: int = FORMAT
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
     code: str = Field(default_factory=code_version)
+    flow_run: FlowRun | None = Field(default_factory=lambda: next((find() for find in FLOW_RUN_FINDERS), None))
 
 
 class Version(Record):
@@ -154,6 +167,7 @@ class Score(Part):
 
     frames: int
     failed: int
+    missing: int = 0
     scored: int
     means: dict[str, float | None]
 
@@ -165,6 +179,8 @@ class Protocol(Part):
     betas: int
     gender: Literal["true", "neutral"]
     bodies: tuple[StoredBody, ...]
+    id_lists: dict[str, str] = Field(default_factory=dict)
+    """A hash of each of the user's lists of frames, by its name."""
 
 
 class Evaluation(Record):
@@ -172,6 +188,7 @@ class Evaluation(Record):
     dataset: str
     model: str
     weights: StoredFile
+    """For another method's predictions, the list of their files."""
     protocol: Protocol
     deviations: tuple[str, ...]
     """Each way in which the run differs from the paper's protocol, in words."""
@@ -184,6 +201,26 @@ class Evaluation(Record):
     """The files of inferences and fits, which later runs reuse."""
     split_by_subject: bool = False
     """Whether no subject of these frames is in another split of the dataset."""
+    predictions: str | None = None
+    """Where another method's outputs were read."""
+    benchmark: Benchmark | None = None
+    """The benchmark whose reported split the frames are."""
+    notes: tuple[str, ...] = ()
+    """How the user's files were understood."""
+
+    @property
+    def model_name(self) -> str:
+        return self.model.partition("@")[0]
+
+    @property
+    def track(self) -> str:
+        """Equal for runs that ask for the same frames of one dataset, whatever its version."""
+        selection = (f"{field} {' '.join(names)}" for field, names in self.protocol.selection.items())
+        return ", ".join([self.dataset.partition("@")[0], " and ".join(self.protocol.splits), *selection])
+
+    @property
+    def table_paths(self) -> dict[str, str]:
+        return {suffix: f"reports/{self.id}.{suffix}" for suffix in ("md", "csv", "json", "tex")}
 
     @property
     def metrics_path(self) -> str:

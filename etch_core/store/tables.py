@@ -12,7 +12,7 @@ from etch_core.store.records import StoredFile
 
 def to_parquet(table: pa.Table) -> bytes:
     file = io.BytesIO()
-    pq.write_table(table, file, compression="zstd", use_dictionary=False)
+    pq.write_table(table, file, compression="zstd", use_dictionary=False, write_page_checksum=True)
     return file.getvalue()
 
 
@@ -28,6 +28,16 @@ def read_columns(store: Store, path: str, columns: Sequence[str]) -> pa.Table:
     """Fetches only those columns."""
     with store.open_file(path) as file:
         return pq.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
+
+
+def read_frame(store: Store, path: str, frame_id: str) -> pa.Table:
+    """Fetches only the row group that holds the frame."""
+    with store.open_file(path) as file:
+        parquet = pq.ParquetFile(file, page_checksum_verification=True)
+        for group in range(parquet.num_row_groups):
+            if frame_id in (frame_ids := parquet.read_row_group(group, ["frame_id"])["frame_id"].to_pylist()):
+                return parquet.read_row_group(group).slice(frame_ids.index(frame_id), 1)
+    raise KeyError(frame_id)
 
 
 def read_shard_columns(store: Store, file: StoredFile, columns: Sequence[str]) -> pa.Table:

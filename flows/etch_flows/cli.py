@@ -16,6 +16,7 @@ _COMMANDS = {
     "train": ("stages:train", "Train or fine-tune a model on datasets."),
     "evaluate": ("stages:evaluate", "Score a model on a dataset, and write a report."),
     "refresh": ("stages:refresh", "Preprocess, train and evaluate whatever is new."),
+    "dashboard": ("dashboard:dashboard", "Show the runs, their trends and their worst frames in a browser."),
     "list": ("store:list_store", "List the datasets, models and evaluations."),
     "inspect": ("store:inspect", "Show what a dataset, model or evaluation records."),
     "promote": ("store:promote", "Make a model version the one that its bare name means."),

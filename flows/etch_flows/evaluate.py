@@ -1,7 +1,10 @@
 """From a dataset and a model to metrics and a report."""
 
 from etch_core.datasets.selection import EVERY_FRAME, Selection
-from etch_core.evaluation.planning import plan_evaluation
+from etch_core.datasets.settings import Location
+from etch_core.errors import InputError
+from etch_core.evaluation.planning import EvaluationPlan, plan_evaluation
+from etch_core.evaluation.predictions import plan_predictions
 from etch_core.evaluation.settings import PAPER_PROTOCOL, EvaluationSettings
 from etch_core.store.evaluations import commit_evaluation, find_evaluation
 from etch_core.store.files import Store
@@ -11,7 +14,8 @@ from etch_core.store.references import SHIPPED
 from etch_flows.resources import LOCAL, Resources
 from etch_flows.server import flow
 from etch_flows.workers import connect
-from etch_tasks.evaluation import fit, infer, metrics, report
+from etch_tasks.evaluation import fit, infer, metrics, report, score
+from etch_tasks.orchestrator import create_markdown_artifact
 
 
 @flow
@@ -21,6 +25,8 @@ def evaluate(
     settings: EvaluationSettings = PAPER_PROTOCOL,
     selection: Selection = EVERY_FRAME,
     resources: Resources = LOCAL,
+    predictions: Location | None = None,
+    name: str | None = None,
 ) -> Evaluation:
     """Infers, fits, scores and reports. An evaluation that is already stored is returned as it is.
 
@@ -30,19 +36,35 @@ def evaluate(
         settings: The split and the protocol. The defaults are the paper's.
         selection: Which frames of the split to keep.
         resources: The store, the workers and the device.
+        predictions: A folder of another method's meshes or parameters, to score in place of a model.
+        name: What to call that method.
     """
+    if predictions and model != SHIPPED:
+        raise InputError("Give --model or --predictions, not both.")
+    if name and not predictions:
+        raise InputError("--name names the method of --predictions. To choose a model, give --model.")
     store = Store.open(resources.store)
     with job_lease(store):
-        plan = plan_evaluation(store, dataset, model, settings, selection)
-        if finished := find_evaluation(store, plan.id):
-            return finished
-        fitted = store.list("fits")
-        todo = [job for job in plan.jobs if job.path not in fitted]
-        with connect(resources, store, len(todo), network=True) as workers:
-            if frames := sum(len(job.inference.frame_ids) for job in todo):
-                able, inferences = workers.for_network("Inference"), [job.inference for job in todo]
-                able.map(infer, inferences, "Inferring", frames, "frames", device=able.device)
-                workers.map(fit, todo, "Fitting", frames, "frames")
-            evaluation = workers.run(metrics, plan)
-            workers.run(report, plan, evaluation=evaluation)
-        return commit_evaluation(store, evaluation)
+        if predictions:
+            plan = plan_predictions(store, dataset, predictions, name, settings, selection)
+        else:
+            plan = plan_evaluation(store, dataset, model, settings, selection)
+        evaluation = find_evaluation(store, plan.id) or _carry_out(store, plan, resources)
+    create_markdown_artifact(store.read(evaluation.table_paths["md"]).decode(), key="etch-evaluation")
+    return evaluation
+
+
+def _carry_out(store: Store, plan: EvaluationPlan, resources: Resources) -> Evaluation:
+    fitted = store.list("fits")
+    todo = [job for job in plan.jobs if job.path not in fitted]
+    unscored = [job for job in plan.scoring if job.path not in fitted]
+    with connect(resources, store, len(todo) + len(unscored), network=bool(todo)) as workers:
+        if frames := sum(len(job.inference.frame_ids) for job in todo):
+            able, inferences = workers.for_network("Inference"), [job.inference for job in todo]
+            able.map(infer, inferences, "Inferring", frames, "frames", device=able.device)
+            workers.map(fit, todo, "Fitting", frames, "frames")
+        if frames := sum(len(job.paths) for job in unscored):
+            workers.map(score, unscored, "Scoring", frames, "frames")
+        evaluation = workers.run(metrics, plan)
+        workers.run(report, evaluation)
+    return commit_evaluation(store, evaluation)

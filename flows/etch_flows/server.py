@@ -16,7 +16,7 @@ import httpx
 
 from etch_core.errors import InputError
 from etch_flows import tether
-from etch_tasks.orchestrator import PREFECT_API_URL, TAG, Flow, get_client, tags, temporary_settings
+from etch_tasks.orchestrator import PREFECT_API_URL, PREFECT_UI_URL, TAG, Flow, get_client, tags, temporary_settings
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -39,7 +39,10 @@ def flow(function: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
 
 class _ServedFlow(Flow[Parameters, Result]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        with temporary_settings({PREFECT_API_URL: PREFECT_API_URL.value() or _temporary_server()[0]}), tags(TAG):
+        # A temporary server has no user interface, but `etch serve` shows its runs, since they share a database.
+        own = not PREFECT_API_URL.value()
+        settings = {PREFECT_API_URL: _temporary_server()[0], PREFECT_UI_URL: "http://127.0.0.1:4200"} if own else {}
+        with temporary_settings(settings), tags(TAG):
             require_server()
             return super().__call__(*args, **kwargs)
 

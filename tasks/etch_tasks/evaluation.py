@@ -1,9 +1,10 @@
 from etch_core.evaluation.fitting import fit_shard
 from etch_core.evaluation.inference import infer_shard
-from etch_core.evaluation.planning import EvaluationPlan, FitJob, InferenceJob
+from etch_core.evaluation.planning import EvaluationPlan, FitJob, InferenceJob, ScoringJob
+from etch_core.evaluation.predictions import score_shard
 from etch_core.evaluation.scores import score_evaluation
 from etch_core.networks.device import Device, choose_device
-from etch_core.reports.evaluation import render_report
+from etch_core.reports.evaluation import write_report
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation
 from etch_tasks.orchestrator import stage
@@ -21,11 +22,16 @@ def fit(store: Store, job: FitJob, advance: Reporter) -> str:
 
 
 @stage
+def score(store: Store, job: ScoringJob, advance: Reporter) -> str:
+    return store.locate(score_shard(store, job, advance))
+
+
+@stage
 def metrics(store: Store, job: EvaluationPlan) -> Evaluation:
     return score_evaluation(store, job)
 
 
 @stage
-def report(store: Store, job: EvaluationPlan, evaluation: Evaluation) -> str:
-    store.create(evaluation.report_path, render_report(store, job, evaluation).encode())
-    return store.locate(evaluation.report_path)
+def report(store: Store, job: Evaluation) -> str:
+    write_report(store, job)
+    return store.locate(job.report_path)

@@ -2,10 +2,12 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 from etch_core.store.outages import is_outage
+from etch_core.store.records import FLOW_RUN_FINDERS, FlowRun
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -16,16 +18,32 @@ for _name, _value in (NO_TELEMETRY | {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": 
     os.environ.setdefault(_name, _value)
 
 from prefect import Flow, Task, get_client, get_run_logger, tags, task  # noqa: E402
+from prefect.artifacts import create_markdown_artifact  # noqa: E402
 from prefect.cache_policies import NO_CACHE  # noqa: E402
 from prefect.events import emit_event  # noqa: E402
-from prefect.settings import PREFECT_API_URL, temporary_settings  # noqa: E402
+from prefect.runtime import flow_run  # noqa: E402
+from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings  # noqa: E402
 from prefect.states import Crashed  # noqa: E402
 from prefect.utilities.annotations import quote  # noqa: E402
 from prefect_dask.task_runners import DaskTaskRunner  # noqa: E402
 
 __all__ = [
-    "NO_TELEMETRY", "PREFECT_API_URL", "TAG", "Crashed", "DaskTaskRunner", "Flow", "Sealed", "Task", "emit_event",
-    "get_client", "get_run_logger", "stage", "tags", "temporary_settings",
+    "NO_TELEMETRY",
+    "PREFECT_API_URL",
+    "PREFECT_UI_URL",
+    "TAG",
+    "Crashed",
+    "DaskTaskRunner",
+    "Flow",
+    "Sealed",
+    "Task",
+    "create_markdown_artifact",
+    "emit_event",
+    "get_client",
+    "get_run_logger",
+    "stage",
+    "tags",
+    "temporary_settings",
 ]  # fmt: skip
 
 TAG = "etch"
@@ -60,6 +78,15 @@ def stage(function: Callable[Parameters, Result]) -> Task[Parameters, Result]:
         retry_delay_seconds=_RETRY_DELAYS_S,
         retry_condition_fn=_met_an_outage,
     )(function)
+
+
+def _current_flow_run() -> FlowRun | None:
+    # Records are shared, so a login in the address is left out.
+    address = re.fullmatch(r"(https?://)(?:.*@)?(.*)", flow_run.ui_url or "")
+    return FlowRun(id=flow_run.id, url=address[1] + address[2]) if address else None
+
+
+FLOW_RUN_FINDERS.append(_current_flow_run)
 
 
 def _met_an_outage(task: object, task_run: object, state: Any) -> bool:

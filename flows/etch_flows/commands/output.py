@@ -9,9 +9,9 @@ from etch_core.store.files import Store
 from etch_core.store.records import DatasetVersion, Evaluation
 
 _METRICS = {
-    "v2v_cm": "V2V {:.2f} cm",
-    "surface_distance_cm": "surface distance {:.2f} cm (no V2V: the bodies are different meshes)",
-    "mpjpe_cm": "MPJPE {:.2f} cm",
+    "v2v_cm": "V2V {:.3f} cm",
+    "surface_distance_cm": "surface distance {:.3f} cm (no V2V: the bodies are different meshes)",
+    "mpjpe_cm": "MPJPE {:.3f} cm",
 }
 _EXAMPLES = 5
 
@@ -41,14 +41,19 @@ def evaluation_summary(evaluation: Evaluation) -> str:
     score = evaluation.scores["all"]
     means = [text.format(mean) for name, text in _METRICS.items() if (mean := score.means[name]) is not None]
     counts = f"{score.scored:,} frames scored, {score.failed:,} failed"
-    if unscored := score.frames - score.scored - score.failed:
+    if score.missing:
+        counts += f", {score.missing:,} missing"
+    if unscored := score.frames - score.scored - score.failed - score.missing:
         counts += f", {unscored:,} fitted without a true body"
     return f"{', '.join(means) or 'no scores'} ({counts}{'; partial split' if evaluation.partial_split else ''})"
 
 
 def print_evaluation(store: Store, evaluation: Evaluation) -> None:
     print(f"{evaluation.model} on {evaluation.dataset}: {evaluation_summary(evaluation)}")
-    print(f"Subjects seen in training: {len(evaluation.seen_subjects)} of {len(evaluation.subjects)}")
+    if not evaluation.predictions:
+        print(f"Subjects seen in training: {len(evaluation.seen_subjects)} of {len(evaluation.subjects)}")
+    for note in evaluation.notes:
+        print(note)
     print("Deviations from the paper's protocol:", *evaluation.deviations or ["none"], sep="\n  ")
     print(f"Metrics: {store.locate(evaluation.metrics_path)}")
     print(f"Report: {store.locate(evaluation.report_path)}")

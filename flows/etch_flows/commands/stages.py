@@ -7,7 +7,7 @@ from cyclopts import Parameter, validators
 from etch_core.datasets.selection import EVERY_FRAME, Selection
 from etch_core.datasets.settings import DatasetSettings
 from etch_core.evaluation.settings import PAPER_PROTOCOL, EvaluationSettings
-from etch_core.store.files import Store
+from etch_core.store.files import Store, absolute_url
 from etch_core.store.lineage import RETRAIN_SHARE, TrainingSettings
 from etch_core.store.models import promoted_version
 from etch_core.store.records import ModelVersion
@@ -76,6 +76,8 @@ def evaluate(
     dataset: str,
     *,
     model: str = SHIPPED,
+    predictions: str | None = None,
+    name: str | None = None,
     settings: Annotated[EvaluationSettings, Parameter(name="*")] = PAPER_PROTOCOL,
     selection: Frames = EVERY_FRAME,
     place: Place = LOCAL,
@@ -87,10 +89,15 @@ def evaluate(
         A reference: name or name@version.
     model
         A reference: name (its promoted version), name@version or name@latest.
+    predictions
+        A folder of another method's meshes or parameters, to score in place of a model.
+    name
+        What to call that method. By default it is told from the files, or is the folder's name.
     """
     from etch_flows.evaluate import evaluate
 
-    print_evaluation(Store.open(place.store), evaluate(dataset, model, settings, selection, place))
+    store, predictions = Store.open(place.store), predictions and absolute_url(predictions)
+    print_evaluation(store, evaluate(dataset, model, settings, selection, place, predictions, name))
 
 
 def refresh(

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from etch_core.evaluation.metrics import METRIC_TITLES
+from etch_core.evaluation.metrics import METRIC_TITLES, PART_TITLES
 from etch_core.evaluation.runs import Run
 from etch_core.evaluation.scores import SUBSETS, by_subset, score
 from etch_core.store.evaluations import commit_evaluation
@@ -29,10 +29,11 @@ def made_up_run(v2v_cm, *, columns=(), sequence_length=4, **record):
             "outfit": "",
             "gender": "neutral",
             "tags": [["studio"]] * len(number),
+            "lists": [[]] * len(number),
             "status": np.where(np.isnan(v2v_cm), "failed", "scored"),
             "message": np.where(np.isnan(v2v_cm), "fit: the solver diverged", ""),
         }
-        | dict.fromkeys(METRIC_TITLES, np.nan)
+        | dict.fromkeys(METRIC_TITLES | PART_TITLES, np.nan)
         | dict.fromkeys(SUBSETS, number % 2 == 0)
         | {"v2v_cm": v2v_cm, "mpjpe_cm": v2v_cm / 2}
         | dict(columns)

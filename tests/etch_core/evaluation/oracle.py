@@ -10,13 +10,17 @@ from etch_core.datasets.selection import EVERY_FRAME
 from etch_core.evaluation import inference
 from etch_core.evaluation.fitting import fit_shard
 from etch_core.evaluation.planning import plan_evaluation
+from etch_core.evaluation.predictions import score_shard
 from etch_core.evaluation.scores import score_evaluation
 from etch_core.evaluation.settings import EvaluationSettings
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.networks.interface import Prediction
 from etch_core.store.tables import from_parquet
 from etch_core.store.versions import datasets, models
+from etch_core.targets.field import TightnessField
 from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref, rows_of
+
+_BARE = TightnessField(np.zeros((500, 3)), *np.zeros((3, 500)))
 
 
 @dataclass
@@ -29,7 +33,7 @@ class Oracle:
         row = next(row for row in self.rows if np.array_equal(row.points[: len(points)], points))
         markers = row.truth.markers if row.truth else padded_person().body.mesh.vertices[open_body().marker_vertices]
         markers = markers + (np.nan if row.frame_id in self.blind_to else np.array(self.shift_m))
-        return Prediction(MarkerEstimates.isotropic(markers, 0.005), lambda: row.truth)
+        return Prediction(MarkerEstimates.isotropic(markers, 0.005), lambda: row.truth or _BARE)
 
 
 def unrelated_model(store):
@@ -51,5 +55,7 @@ def evaluate(store, planned=None, shift_m=(0, 0, 0), blind_to=()):
         for job in planned.jobs:
             inference.infer_shard(store, job.inference, lambda _: None)
             fit_shard(store, job, lambda _: None)
+    for job in planned.scoring:
+        score_shard(store, job, lambda _: None)
     evaluation = score_evaluation(store, planned)
     return evaluation, from_parquet(store.read(evaluation.metrics_path)).to_pandas().set_index("frame_id")

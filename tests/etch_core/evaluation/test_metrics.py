@@ -1,13 +1,21 @@
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from etch_core.body.model import open_body
 from etch_core.datasets.preparing import prepare_row
-from etch_core.evaluation.metrics import body_errors, direction_error_deg, surface_distance_cm
-from etch_core.mesh import Mesh, faces_hash
+from etch_core.evaluation.metrics import (
+    PART_TITLES,
+    FittedBody,
+    body_errors,
+    direction_error_deg,
+    field_errors,
+    vertex_errors_cm,
+)
+from etch_core.mesh import Mesh, faces_hash, unit
 from tests.etch_core.datasets.toy_source import padded_person, ref
 
 
@@ -19,7 +27,9 @@ def truth():
 def errors(fitted_changes=None, true_faces=None, **truth_changes):
     fitted = replace(padded_person(girth=2.0).body.parameters, **fitted_changes or {})
     faces = open_body().faces if true_faces is None else true_faces
-    return body_errors(open_body(), fitted, replace(truth(), **truth_changes), faces)
+    return SimpleNamespace(
+        **body_errors(FittedBody.posed(open_body(), fitted), replace(truth(), **truth_changes), faces)
+    )
 
 
 def test_truth_against_itself_scores_zero():
@@ -32,7 +42,23 @@ def test_truth_against_itself_scores_zero():
 def test_a_shift_of_one_centimetre_scores_one_centimetre():
     moved = errors({"transl": np.array([0.006, 0, 0.008])})
 
-    assert (moved.v2v_cm, moved.mpjpe_cm) == pytest.approx((1, 1), abs=1e-4)
+    assert [getattr(moved, name) for name in ("v2v_cm", "mpjpe_cm", *PART_TITLES)] == pytest.approx([1] * 10, abs=1e-4)
+
+
+def test_a_bent_knee_shows_in_the_parts_below_it():
+    pose = truth().pose.copy()
+    pose[4, 0] = 1
+
+    bent = errors({"pose": pose})
+
+    assert [name for name in PART_TITLES if getattr(bent, name) > 1] == ["lower_legs_cm", "feet_cm"]
+
+
+def test_magnitude_error_and_label_accuracy():
+    longer = truth().tightness + 0.01 * unit(truth().tightness)
+    field = replace(truth(), tightness=longer[:200], label=truth().label[:200] + (np.arange(200) < 50))
+
+    assert list(field_errors(field, truth()).values()) == pytest.approx([0, 1, 75], abs=0.01)
 
 
 def test_beta_error_is_the_mean_over_the_fitted_betas():
@@ -57,7 +83,9 @@ def test_the_same_surface_with_other_vertex_numbers_gets_no_v2v():
 def test_surface_distance_between_parallel_sheets():
     sheet = Mesh(np.array([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]]), np.array([[0, 1, 2]]))
 
-    assert surface_distance_cm(sheet, Mesh(sheet.vertices + np.array([0, 0, 0.02]), sheet.faces)) == pytest.approx(2)
+    wider = Mesh(3 * sheet.vertices + np.array([0, 0, 0.02]), sheet.faces[:, ::-1])
+
+    assert vertex_errors_cm(sheet, wider) == pytest.approx([2, 2, 2])
 
 
 def test_direction_error_ignores_length_and_bare_skin():

@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 
 from PIL import Image
 
-from etch_core.reports.evaluation import render_report
+from etch_core.reports.evaluation import write_report
 from tests.etch_core.datasets.toy_source import build_dataset, padded_person, ref
 from tests.etch_core.evaluation.oracle import evaluate, plan
 
@@ -15,7 +15,8 @@ class Page(HTMLParser):
         self.tags, self.links, self.text = set(), [], ""
         planned = plan(store)
         self.evaluation = evaluate(store, planned, **oracle)[0]
-        self.feed(render_report(store, planned, self.evaluation))
+        write_report(store, self.evaluation)
+        self.feed(store.read(self.evaluation.report_path).decode())
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
@@ -36,8 +37,11 @@ def test_the_report_records_scores_protocol_and_versions(store):
         "Partial split: the source lacks bob/run", "0 of 1 subjects seen", page.evaluation.code,
     ):  # fmt: skip
         assert fact in page.text
-    assert len(page.links) == 3
-    for link in page.links:
+    assert all(link.startswith("data:") for link in page.links)
+    tables = [base64.b64decode(link.partition(",")[2]) for link in page.links[1:5]]
+    assert tables == [store.read(path) for path in page.evaluation.table_paths.values()]
+    assert len(page.links[5:]) == 3
+    for link in page.links[5:]:
         assert Image.open(io.BytesIO(base64.b64decode(link.removeprefix("data:image/png;base64,")))).height > 100
 
 
@@ -66,4 +70,4 @@ def test_frames_without_true_bodies_are_pictured_but_not_scored(store):
 
     assert "1 fitted without a true body" in page.text
     assert "V2V (cm)" not in page.text
-    assert page.links
+    assert page.links[-1].startswith("data:image/png")

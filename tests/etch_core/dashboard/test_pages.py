@@ -1,0 +1,132 @@
+import re
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import pytest
+from starlette.testclient import TestClient
+
+from etch_core.dashboard.app import create_app
+from etch_core.dashboard.catalogue import Catalogue
+from etch_core.dashboard.trends import trend
+from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref
+from tests.etch_core.evaluation.made_up_runs import PROTOCOL, made_up_run, store_run
+
+ERRORS = np.linspace(1, 2, 40)
+
+
+def client(store):
+    return TestClient(create_app(Catalogue(store)), base_url="http://127.0.0.1:8050")
+
+
+def text(response, status=200):
+    assert response.status_code == status
+    return " ".join(re.sub(r"<(style|script).*?</\1>|<[^>]*>", " ", response.text, flags=re.DOTALL).split())
+
+
+def test_new_runs_appear_without_a_restart(any_store):
+    dashboard = client(any_store)
+    assert "No runs yet" in text(dashboard.get("/"))
+
+    store_run(any_store, made_up_run(ERRORS))
+    assert "First run" in text(dashboard.get("/"))
+
+    store_run(any_store, made_up_run(ERRORS + 0.3, model="tuned@2"))
+    overview = text(dashboard.get("/"))
+    assert "Worse V2V (cm) 1.500 → 1.800 +20.0%" in overview
+    assert "Weights tuned@1 → tuned@2" in overview
+
+
+def test_a_run_is_set_against_its_own_model_and_split(store):
+    store_run(store, made_up_run(ERRORS))
+    store_run(store, made_up_run(ERRORS / 9, protocol=PROTOCOL.model_copy(update={"splits": ("dev",)})))
+    store_run(store, made_up_run(ERRORS / 9, model="other@1"))
+    store_run(store, made_up_run(ERRORS / 2, model="tuned@2"))
+    store_run(store, made_up_run(ERRORS * 9, model="NICP", predictions="/outputs"))
+
+    assert "Better V2V (cm) 1.500 → 0.750" in text(client(store).get("/"))
+
+
+def test_new_data_does_not_move_a_trend(store):
+    store_run(store, made_up_run([7], columns={"frame_key": [99]}))
+    for version, errors in enumerate([[1, 3], [1, 3, 50, 50], [np.nan, 5, 50, 50]], 1):
+        store_run(store, made_up_run(errors, dataset=f"data@{version}"))
+
+    course = trend(Catalogue(store).look().entries, "v2v_cm")
+
+    assert (course.frames[0], course.means[:, 0].tolist(), course.lost[:, 0].tolist()) == (2, [2, 2, 5], [0, 0, 1])
+    np.testing.assert_array_equal(course.means[:, 1], [1, 1, np.nan])
+    page = text(client(store).get("/trends"))
+    assert "1 earlier runs are left out" in page
+    assert "1 runs have failed or missing frames" in page
+    assert "data data@2 → data@3" in page
+
+
+@pytest.mark.parametrize("folder", ["evaluations", "metrics"])
+@pytest.mark.parametrize("harm", [lambda data: data[:200], lambda data: bytes(len(data))], ids=["cut", "zeroed"])
+def test_a_damaged_run_is_named_and_harms_no_other(store, folder, harm):
+    store_run(store, made_up_run(ERRORS))
+    broken = store_run(store, made_up_run(ERRORS))
+    [file] = Path(store.url, folder).glob(f"{broken.id}.*")
+    file.write_bytes(harm(whole := file.read_bytes()))
+    dashboard = client(store)
+
+    assert f"{file.name} is damaged" in text(dashboard.get("/"))
+    assert f"{file.name} is damaged" in text(dashboard.get(f"/runs/{broken.id}"), 409)
+    assert "Runs 1" in text(dashboard.get("/runs"))
+
+    file.write_bytes(whole)
+    assert " damaged" not in text(dashboard.get("/"))
+
+
+@pytest.mark.parametrize("errors", [[np.nan] * 4, [0] * 40, [1, np.nan]], ids=["all failed", "perfect", "tiny"])
+def test_every_page_copes_with_odd_runs(store, errors):
+    store_run(store, made_up_run(errors, created=datetime.now(UTC) - timedelta(days=3)))
+    here = f"/runs/{store_run(store, made_up_run(errors)).id}"
+    dashboard = client(store)
+
+    for path in ("/", "/runs", "/trends", "/compare", here, f"{here}/frames", f"{here}?metric=seconds"):
+        assert not re.search(r"\b(nan|None|inf)\b(?!\.)", text(dashboard.get(path)))
+    for suffix in ("md", "csv", "json", "tex"):
+        assert "tuned@1" in dashboard.get(f"{here}/tables.{suffix}").text
+
+
+def test_worst_frames_lead_with_failures_and_can_be_narrowed(store):
+    here = f"/runs/{store_run(store, made_up_run([1, 4, np.nan, 2, 3])).id}/frames"
+
+    def order(query):
+        return re.findall(r"frame (\d)", text(client(store).get(here + query)))
+
+    assert (order(""), order("?group=loose_garments"), order("?q=ME 3")) == (list("21430"), list("240"), ["3"])
+
+
+def test_a_dataset_version_tells_what_changed_and_what_was_set_aside(store):
+    build_dataset(store, {ref("ann"): None, ref("bob"): None, ref("cy"): None})
+    build_dataset(store, {ref("ann"): None, ref("cy"): None, ref("cy", index=1): "cut off", ref("dan"): None})
+
+    page = text(client(store).get("/datasets/data@2"))
+
+    assert "bob/walk removed val 1 0 cy/walk changed val 1 1 dan/walk added val 0 1" in page
+    assert "Newly set aside 1 Frame Reason cy/walk/1 cut off" in page
+    assert "ann/walk" not in page
+
+
+def test_a_model_with_a_damaged_curve_still_has_its_page(store):
+    build_dataset(store, {ref(split="train"): padded_person()})
+    model = record_model(store, "tuned", ["data"])
+
+    assert f"{model.curves.path} is damaged" in text(client(store).get("/models/tuned@1"))
+
+
+def test_it_only_reads_and_only_for_its_own_names(store):
+    here = f"/runs/{store_run(store, made_up_run(ERRORS)).id}"
+    dashboard = client(store)
+
+    assert dashboard.get("/", headers={"Host": "elsewhere.example"}).status_code == 400
+    assert dashboard.get("/", headers={"Host": "[::1]:8050"}).status_code == 200
+    assert dashboard.post("/").status_code == 405
+    for path in (
+        "/runs/..%2Fx", "/datasets/..%2F..%2Fx@1", "/static/..%2Fapp.py", f"{here}?metric=x", f"{here}/frames/x",
+        f"{here}/tables.py", "/runs?page=0", "/compare?before=x&after=y", "/trends?track=x",
+    ):  # fmt: skip
+        assert "This cannot be shown" in text(dashboard.get(path), 404)
