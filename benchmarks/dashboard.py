@@ -34,7 +34,7 @@ def fill(store: Store) -> Evaluation:
     rng, real = np.random.default_rng(0), read_run(store, all_evaluations(store)[-1])
     number = np.arange(FRAMES)
     frames = real.frames.iloc[number % len(real.frames)].reset_index(drop=True)
-    frames = frames.assign(subject=(number // 50).astype(str), sequence=(number // 10).astype(str))
+    frames = frames.assign(subject=(number // 50).astype(str), sequence=(number // 10).astype(str), message="")
     for run in range(1, RUNS + 1):
         errors = np.where(rng.random(FRAMES) < 0.001, np.nan, rng.lognormal(0.3, 0.4, FRAMES))
         frames = frames.assign(

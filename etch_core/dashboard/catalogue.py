@@ -9,7 +9,6 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from jaxtyping import Bool, Float, Int
 
 from etch_core.errors import InputError
@@ -19,6 +18,7 @@ from etch_core.evaluation.runs import Run, naming_damage, read_run
 from etch_core.evaluation.scores import ALL, SUBSETS
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation
+from etch_core.store.tables import read_columns
 
 _READERS = 8
 
@@ -87,12 +87,11 @@ class Catalogue:
         try:
             with naming_damage(self.store, path):
                 evaluation = self.store.read_record(path, Evaluation)
-                evaluation.scores[ALL]
+                if ALL not in evaluation.scores:
+                    raise KeyError(ALL)
             with naming_damage(self.store, evaluation.metrics_path):
-                file = pq.ParquetFile(
-                    pa.BufferReader(self.store.read(evaluation.metrics_path)), page_checksum_verification=True
-                )
-                table = file.read(["frame_key", "status", *METRIC_TITLES, *SUBSETS], use_threads=False)
+                columns = ["frame_key", "status", *METRIC_TITLES, *SUBSETS]
+                table = read_columns(self.store, evaluation.metrics_path, columns)
                 order = np.argsort(keys := table["frame_key"].to_numpy())
                 return Entry(
                     evaluation,

@@ -19,7 +19,7 @@ _MOST_MARKERS = 60
 
 
 def packed(values: ArrayLike, dtype: str = "f4") -> dict[str, str]:
-    return {"dtype": dtype, "bdata": base64.b64encode(np.ascontiguousarray(values, f"<{dtype}")).decode()}
+    return {"dtype": dtype, "bdata": base64.b64encode(np.asarray(values, f"<{dtype}").tobytes()).decode()}
 
 
 def as_text(name: str) -> str:

@@ -61,6 +61,6 @@ class Visit:
         number = int(self.choice("page", list(map(str, range(1, pages + 1)))) or 1)
         return Page(rows[(number - 1) * size : number * size], number, pages, len(rows))
 
-    def show(self, template: str, status: int = 200, **values: object) -> HTMLResponse:
+    def show(self, template: str, status: int = 200, /, **values: object) -> HTMLResponse:
         place = {"path": self.request.url.path, "query": dict(self.request.query_params), "store": self.store.url}
         return HTMLResponse(render(template, live=True, **place, **values), status)

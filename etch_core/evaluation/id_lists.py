@@ -44,7 +44,8 @@ def read_id_list(location: str, frame_ids: Collection[str]) -> IdList:
     for line in lines:
         if len(line) > csv.field_size_limit():
             raise InputError(f"{location} has a line of {len(line):,} characters. Write one id a line.")
-        cells = [cell for text in _readings(line) if (cell := text.strip().strip("\"'"))]
+        readings = [line] if line.strip() in spellings else _readings(line)
+        cells = [cell for text in readings if (cell := text.strip().strip("\"'"))]
         if named := {frame_id for cell in cells if (frame_id := spellings.get(cell) or spellings.get(cell.casefold()))}:
             found |= named
         elif re.search(r"\w", line) and (found or _HEADINGS.isdisjoint(map(str.casefold, cells))):

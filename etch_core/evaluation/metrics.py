@@ -90,7 +90,7 @@ def corresponds(first: Mesh, second: Mesh) -> bool:
 def vertex_errors_cm(mesh: Mesh, true_mesh: Mesh) -> Float[np.ndarray, "vertices"]:
     """Each vertex's distance to its counterpart or, where it has none, to the true surface."""
     if corresponds(mesh, true_mesh):
-        return 100 * lengths(mesh.vertices - true_mesh.vertices)
+        return np.asarray(100 * lengths(mesh.vertices - true_mesh.vertices))
     squares, _, _ = igl.point_mesh_squared_distance(
         mesh.vertices.astype(np.float64), true_mesh.vertices.astype(np.float64), true_mesh.faces.astype(np.int64)
     )

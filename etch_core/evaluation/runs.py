@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from etch_core.datasets.rows import Row
 from etch_core.errors import InputError
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation
-from etch_core.store.tables import from_parquet
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,8 +23,11 @@ class Run:
 
 
 def read_run(store: Store, evaluation: Evaluation) -> Run:
-    with naming_damage(store, evaluation.metrics_path):
-        return Run(evaluation, from_parquet(store.read(evaluation.metrics_path)).to_pandas())
+    """Leaves out the fitted parameters, which are most of the file."""
+    with naming_damage(store, evaluation.metrics_path), store.open_file(evaluation.metrics_path) as file:
+        parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=True)
+        columns = [name for name in parquet.schema_arrow.names if name not in ("betas", "pose", "transl")]
+        return Run(evaluation, parquet.read(columns, use_threads=False).to_pandas(use_threads=False))
 
 
 @contextmanager

@@ -39,9 +39,10 @@ def flow(function: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
 
 class _ServedFlow(Flow[Parameters, Result]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # A temporary server has no user interface, but `etch serve` shows its runs, since they share a database.
-        own = not PREFECT_API_URL.value()
-        settings = {PREFECT_API_URL: _temporary_server()[0], PREFECT_UI_URL: "http://127.0.0.1:4200"} if own else {}
+        settings: dict[Any, str] = {}
+        if not PREFECT_API_URL.value():
+            # A temporary server has no user interface, but `etch serve` shows its runs, since they share a database.
+            settings = {PREFECT_API_URL: _temporary_server()[0], PREFECT_UI_URL: "http://127.0.0.1:4200"}
         with temporary_settings(settings), tags(TAG):
             require_server()
             return super().__call__(*args, **kwargs)

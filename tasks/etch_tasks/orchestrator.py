@@ -28,22 +28,8 @@ from prefect.utilities.annotations import quote  # noqa: E402
 from prefect_dask.task_runners import DaskTaskRunner  # noqa: E402
 
 __all__ = [
-    "NO_TELEMETRY",
-    "PREFECT_API_URL",
-    "PREFECT_UI_URL",
-    "TAG",
-    "Crashed",
-    "DaskTaskRunner",
-    "Flow",
-    "Sealed",
-    "Task",
-    "create_markdown_artifact",
-    "emit_event",
-    "get_client",
-    "get_run_logger",
-    "stage",
-    "tags",
-    "temporary_settings",
+    "NO_TELEMETRY", "PREFECT_API_URL", "PREFECT_UI_URL", "TAG", "Crashed", "DaskTaskRunner", "Flow", "Sealed", "Task",
+    "create_markdown_artifact", "emit_event", "get_client", "get_run_logger", "stage", "tags", "temporary_settings",
 ]  # fmt: skip
 
 TAG = "etch"

@@ -1,5 +1,6 @@
 """`etch dashboard`: the store's runs in a browser. It needs no orchestrator."""
 
+import gc
 import os
 import socket
 import sys
@@ -50,6 +51,7 @@ def dashboard(
             print(f"There is no login: whoever reaches {host} can see the scans and bodies.", file=sys.stderr)
         # Every run is read now, so that no page has to wait for that.
         (catalogue := Catalogue(opened)).look()
+        gc.freeze()  # Or a page would now and then wait while the collector walks through all of it.
         app = create_app(catalogue, (*LOOPBACK_NAMES, name) if is_loopback else ("*",))
         print(f"Dashboard: http://{name}:{listener.getsockname()[1]}", flush=True)
         uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)).run([listener])

@@ -1,3 +1,5 @@
+import base64
+import json
 import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -9,8 +11,15 @@ from starlette.testclient import TestClient
 from etch_core.dashboard.app import create_app
 from etch_core.dashboard.catalogue import Catalogue
 from etch_core.dashboard.trends import trend
-from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref
+from etch_core.datasets.selection import EVERY_FRAME
+from etch_core.evaluation.predictions import plan_predictions
+from etch_core.evaluation.settings import EvaluationSettings
+from etch_core.scans.writing import ply_bytes
+from etch_core.store.evaluations import commit_evaluation
+from tests.etch_core.body.mock_models import write_files
+from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref, shifted
 from tests.etch_core.evaluation.made_up_runs import PROTOCOL, made_up_run, store_run
+from tests.etch_core.evaluation.oracle import evaluate
 
 ERRORS = np.linspace(1, 2, 40)
 
@@ -35,6 +44,25 @@ def test_new_runs_appear_without_a_restart(any_store):
     overview = text(dashboard.get("/"))
     assert "Worse V2V (cm) 1.500 → 1.800 +20.0%" in overview
     assert "Weights tuned@1 → tuned@2" in overview
+
+
+def test_a_frame_is_shown_from_any_store_even_if_another_method_fitted_it(any_store, tmp_path):
+    build_dataset(any_store, {ref(): padded_person(), ref(index=1): padded_person()})
+    body = shifted(padded_person(), np.array([0.01, 0, 0])).body.mesh
+    folder = str(write_files(tmp_path / "rival", {"ann/walk/0.ply": ply_bytes(body)}))
+    planned = plan_predictions(any_store, "data", folder, None, EvaluationSettings(), EVERY_FRAME)
+    evaluation, frames = evaluate(any_store, planned)
+    commit_evaluation(any_store, evaluation)
+    fitted, missing = (f"/runs/{evaluation.id}/frames/{key}" for key in frames.frame_key)
+    dashboard = client(any_store)
+
+    figure = json.loads(re.search(r'application/json">(.*?)</script>', dashboard.get(fitted).text)[1])
+
+    [errors_cm] = [trace["intensity"]["bdata"] for trace in figure["data"] if "errors" in trace["meta"]]
+    assert np.frombuffer(base64.b64decode(errors_cm), "<f4") == pytest.approx(np.ones(len(body.vertices)), abs=1e-3)
+    assert dashboard.get(f"{fitted}/picture.png").content.startswith(b"\x89PNG")
+    assert "Missing: there is no prediction" in text(dashboard.get(missing))
+    assert "1 missing" in text(dashboard.get(f"/runs/{evaluation.id}"))
 
 
 def test_a_run_is_set_against_its_own_model_and_split(store):

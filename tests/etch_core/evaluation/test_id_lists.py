@@ -35,3 +35,9 @@ def test_lines_that_name_no_frame_are_reported(tmp_path):
         read(tmp_path, b"ann/wakl/1")
     with pytest.raises(InputError, match="not UTF-8"):
         read(tmp_path, "ann/walk/0".encode("utf-16"))
+
+
+def test_an_id_with_a_space_is_not_two_ids(tmp_path):
+    (tmp_path / "hard.txt").write_text("ann 2\n")
+
+    assert read_id_list(str(tmp_path / "hard.txt"), ["ann", "ann 2", "2"]).frame_ids == {"ann 2"}
