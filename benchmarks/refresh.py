@@ -13,7 +13,6 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import cyclopts
 import numpy as np
@@ -29,7 +28,7 @@ POINTS = 256
 
 
 def write_take(folder: Path, cloud: bytes) -> None:
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for number in range(TAKE_FRAMES):
         (folder / f"{number}.ply").write_bytes(cloud)
 
@@ -46,21 +45,21 @@ def timed_refresh(root: Path, title: str) -> None:
     )
 
 
-def main(frames: int = 80_000) -> None:
+def main(frames: int = 80_000, folder: Path = Path("build/refresh")) -> None:
+    """The source and the store stay in `folder`, so a second run skips the long first pass."""
     points = sample_points(dressed_person(0).scan, POINTS, np.random.default_rng(0)).points
-    cloud = ply_bytes(Mesh(points, np.empty((0, 3), np.int64)))
-    with TemporaryDirectory() as folder:
-        root = Path(folder)
-        (root / "takes.csv").write_text("subject,split\nbulk,train\ntrain,train\nval,val\n")
+    cloud, root = ply_bytes(Mesh(points, np.empty((0, 3), np.int64))), folder / str(frames)
+    if not (root / "takes.csv").exists():
         for seed, subject in enumerate(("train", "val"), 1):
             write_frame(root, f"{subject}/take/0", dressed_person(seed))
         for take in range(-(-frames // TAKE_FRAMES)):
             write_take(root / f"scans/bulk/take{take}", cloud)
+        (root / "takes.csv").write_text("subject,split\nbulk,train\ntrain,train\nval,val\n")
 
-        timed_refresh(root, "First pass")
-        timed_refresh(root, "Nothing new")
-        write_take(root / "scans/bulk/new", cloud)
-        timed_refresh(root, "One new take")
+    timed_refresh(root, "First pass")
+    timed_refresh(root, "Nothing new")
+    write_take(root / f"scans/bulk/new{time.time_ns()}", cloud)
+    timed_refresh(root, "One new take")
 
 
 if __name__ == "__main__":
