@@ -3,7 +3,7 @@
 Each scan has a receipt, hidden in the output folder, which claims its output name and holds the key of its fit.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -58,6 +58,14 @@ class Receipt(BaseModel):
     key: str
     row: FitRow | None = None
     """None until every file is written."""
+    sizes: dict[str, int] = {}
+    """Of the files written, by suffix."""
+
+    def owns_its_name(self, present: Mapping[str, str]) -> bool:
+        """Not if the scan failed, and not if someone has since saved another file over one of the fit's."""
+        stamps = ((present.get(self.stem + suffix), size) for suffix, size in self.sizes.items())
+        untouched = all(stamp is None or stamp.startswith(f"{size}:") for stamp, size in stamps)
+        return self.row is None or (self.row.output is not None and untouched)
 
 
 @dataclass(frozen=True)
@@ -79,29 +87,27 @@ def plan_batch(store: Store, scans: str, out: str, settings: FitSettings) -> tup
     receipts = {receipt.scan: receipt for receipt in _read_receipts(batch.out)}
     if not receipts and batch.out.has(outputs.TABLE):
         raise InputError(f"{batch.out.locate(outputs.TABLE)} was not written by this flow. Choose another folder.")
-    ours = {batch.out.locate(r.stem + suffix) for r in receipts.values() for suffix in outputs.SUFFIXES}
+    present = batch.out.files("", outputs.SUFFIXES)
+    stems = {scan: receipt.stem for scan, receipt in receipts.items() if receipt.owns_its_name(present)}
+    ours = {batch.out.locate(stem + suffix) for stem in stems.values() for suffix in outputs.SUFFIXES}
     stamps = {batch.scans.locate(path): stamp for path, stamp in batch.scans.files("", SCAN_SUFFIXES).items()}
     if not (found := sorted(stamps.keys() - ours)):
         raise InputError(f"{scans} holds no scans. They end in {', '.join(SCAN_SUFFIXES)}.")
 
-    present = batch.out.files("", outputs.SUFFIXES)
     # Compared without case, as some file systems do.
-    taken = {r.stem.casefold() for r in receipts.values()} | {path.rpartition(".")[0].casefold() for path in present}
+    taken = set(map(str.casefold, stems.values())) | {path.rpartition(".")[0].casefold() for path in present}
     todo = []
     for scan in found:
         if as_text(scan) != scan:
             raise InputError(f"The name {scan!r} is not valid Unicode, so it cannot be stored. Rename it.")
         key = content_key(scan, stamps[scan], weights.sha256, body.path, settings.units, batch.out.url, code_version())
-        if not (receipt := receipts.get(scan)):
-            stem = next(stem for stem in _stems(batch.scans.path_of(scan)) if stem.casefold() not in taken)
-            taken.add(stem.casefold())
-            todo.append(Receipt(scan=scan, stamp=stamps[scan], stem=stem, key=key))
-        elif not (
-            receipt.key == key
-            and receipt.row
-            and (not receipt.row.output or all(receipt.stem + suffix in present for suffix in outputs.SUFFIXES))
-        ):
-            todo.append(Receipt(scan=scan, stamp=stamps[scan], stem=receipt.stem, key=key))
+        if (receipt := receipts.get(scan)) and receipt.key == key and receipt.row:
+            is_whole = scan in stems and all(receipt.stem + suffix in present for suffix in outputs.SUFFIXES)
+            if is_whole or not receipt.row.output:
+                continue
+        stem = stems.get(scan) or next(s for s in _stems(batch.scans.path_of(scan)) if s.casefold() not in taken)
+        taken.add(stem.casefold())
+        todo.append(Receipt(scan=scan, stamp=stamps[scan], stem=stem, key=key))
     return batch, todo, len(found)
 
 
@@ -117,10 +123,11 @@ def fit_scans(
                 row, files = call(partial(_fit, store, batch, weights, claim))
             except InputError as error:
                 row, files = FitRow(claim.scan, "failed", as_text(str(error))), {}
+            sizes = {suffix: len(data) for suffix, data in files.items()}
             for suffix in outputs.SUFFIXES:
                 # An earlier fit must not pass for that of a file which now fails.
                 _write(batch.out, claim.stem + suffix, files.get(suffix))
-            _write(batch.out, path, claim.model_copy(update={"row": row}).model_dump_json().encode())
+            _write(batch.out, path, claim.model_copy(update={"row": row, "sizes": sizes}).model_dump_json().encode())
             rows.append(row)
             on_scans(1)
     return rows

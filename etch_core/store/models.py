@@ -6,7 +6,7 @@ from etch_core.errors import InputError
 from etch_core.store.files import Store
 from etch_core.store.records import ModelVersion, Promotion, StoredFile
 from etch_core.store.references import SHIPPED, Reference
-from etch_core.store.versions import models, promotions
+from etch_core.store.versions import decisions, models, promotions
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,21 @@ def resolve_model(store: Store, text: str) -> ModelVersion:
     if reference.name == SHIPPED:
         raise InputError(f"{SHIPPED!r} means the weights in the package, which have no versions in the store.")
     if reference.version is None:
-        text = f"{reference.name}@{promoted_version(store, reference.name)}"
+        if not (version := promoted_version(store, reference.name)):
+            raise InputError(
+                f"No version of {reference.name} is promoted: the first was worse than the weights that it started "
+                f"from. Name a version, as {reference.name}@latest, or run `etch promote {reference.name}`."
+            )
+        text = f"{reference.name}@{version}"
     return models(store).resolve(text)
 
 
-def promoted_version(store: Store, name: str) -> int:
-    # The first version needs no record, so no reader can find a model that is stored but not yet promoted.
-    promotion = promotions(store).latest(name)
-    return promotion.promoted if promotion else 1
+def promoted_version(store: Store, name: str) -> int | None:
+    """The first version is promoted at once and needs no record, unless a refresh has found it to be worse."""
+    if promotion := promotions(store).latest(name):
+        return promotion.promoted
+    was_judged = 1 in decisions(store).index(name).get(name, ())
+    return None if was_judged and not decisions(store).read(name, 1).promoted else 1
 
 
 def promote(store: Store, reference: str) -> ModelVersion:

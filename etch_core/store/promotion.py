@@ -32,11 +32,18 @@ def undecided_candidate(store: Store, name: str) -> ModelVersion | None:
     return None if promotion and promotion.created > newest.created else newest
 
 
+def current_model(store: Store, name: str) -> str:
+    """The promoted version or, while there is none, the weights that the model starts from."""
+    if not models(store).index(name):
+        return SHIPPED
+    version = promoted_version(store, name)
+    return f"{name}@{version}" if version else rival_of(store, models(store).read(name, 1))
+
+
 def rival_of(store: Store, candidate: ModelVersion) -> str:
-    """The promoted version. A first version is that itself, and is compared with the weights that it started from."""
     if candidate.version == 1:
         return candidate.ancestors[0] if candidate.ancestors else SHIPPED
-    return f"{candidate.name}@{promoted_version(store, candidate.name)}"
+    return current_model(store, candidate.name)
 
 
 def earns_promotion(comparison: Comparison) -> bool:
@@ -49,15 +56,16 @@ def decide(store: Store, candidate: ModelVersion, rival: str, comparison: Compar
     reason = comparison.summary if comparison else "Too little evidence: the dataset has no dev frames."
     if comparison and comparison.regressions:
         reason += f" Worse on: {', '.join(comparison.regressions)}."
+    held_back = candidate.version == 1 and bool(comparison and comparison.regressions)
     if candidate.version == 1:
-        reason = f"A model's first version is promoted at once. {reason}"
+        reason = reason if held_back else f"A model's first version is promoted unless it is worse. {reason}"
     elif comparison and earns_promotion(comparison) and not _replace(store, rival, candidate):
         reason += f" But {rival} was replaced by hand meanwhile."
     decision = Decision(
         name=candidate.name,
         version=candidate.version,
         rival=rival,
-        promoted=promoted_version(store, candidate.name) == candidate.version,
+        promoted=not held_back and promoted_version(store, candidate.name) == candidate.version,
         reason=reason,
     )
     store.create_record(decisions(store).path(decision.name, decision.version), decision)

@@ -12,7 +12,8 @@ from etch_tasks.orchestrator import TAG, emit_event, get_client
 PROMOTED, KEPT, REGRESSED = "etch.model.promoted", "etch.model.not-promoted", "etch.model.regressed"
 _TAGGED = {"prefect.resource.role": "tag", "prefect.resource.id": f"prefect.tag.{TAG}"}
 _ENDS = {f"prefect.flow-run.{state}" for state in ("Completed", "Failed", "TimedOut", "Cancelled", "Crashed")}
-_ALERTS = {"prefect.flow-run.Failed", "prefect.flow-run.Crashed", REGRESSED}
+# A run that hangs still sends heartbeats. It shows when the schedule cancels the next one.
+_ALERTS = {"prefect.flow-run.Failed", "prefect.flow-run.Crashed", "prefect.flow-run.Cancelled", REGRESSED}
 # Chat services show `text`. Every value goes through `tojson`, so that no message can break the document.
 _PAYLOAD = """
 {%- set message = event.payload.get("message") or event.resource.get("prefect.state-message", "") -%}
@@ -63,6 +64,7 @@ def _install(name: str, action: object, **trigger: object) -> None:
     )
     with get_client(sync_client=True) as client:
         if installed := client.read_automations_by_name(name):
-            client.update_automation(installed[0].id, automation)
+            # An update sends only the fields that were set, and the server wants them all.
+            client.update_automation(installed[0].id, AutomationCore.model_validate(automation.model_dump()))
         else:
             client.create_automation(automation)

@@ -12,10 +12,9 @@ from etch_core.evaluation.settings import EvaluationSettings
 from etch_core.store.files import Store
 from etch_core.store.leases import job_lease
 from etch_core.store.lineage import DEFAULT_TRAINING, RETRAIN_SHARE, TrainingSettings
-from etch_core.store.promotion import decide, new_share, rival_of, undecided_candidate
+from etch_core.store.promotion import current_model, decide, new_share, rival_of, undecided_candidate
 from etch_core.store.records import DatasetVersion, Decision, Evaluation, ModelVersion
-from etch_core.store.references import SHIPPED, check_model_name, check_name
-from etch_core.store.versions import models
+from etch_core.store.references import check_model_name, check_name
 from etch_flows.alerts import KEPT, PROMOTED, REGRESSED, announce
 from etch_flows.evaluate import evaluate
 from etch_flows.notices import alone_on
@@ -23,6 +22,7 @@ from etch_flows.preprocess import Preprocessed, preprocess
 from etch_flows.resources import LOCAL, Resources
 from etch_flows.server import flow
 from etch_flows.train import train
+from etch_flows.workers import connect
 
 _DEV = EvaluationSettings(split=("dev",))
 
@@ -60,13 +60,17 @@ def refresh(
     """
     check_model_name(model := model or check_name(name))
     store = Store.open(resources.store, create=True)
+    if resources.device == "cuda" and not resources.cluster:
+        # Now, and not after hours of preprocessing.
+        with connect(resources, store, 1, network=True) as workers:
+            workers.for_network("Training", training.processes)
     with job_lease(store), alone_on(store, f"dataset {name}"), alone_on(store, f"model {model}"):
         preprocessed = preprocess(name, settings, selection, resources)
         dataset = preprocessed.dataset
 
         share = new_share(store, model, dataset)
         if share and share >= retrain_share:
-            start = training.start or _current(store, model)
+            start = training.start or current_model(store, model)
             train(model, [dataset.reference], training.model_copy(update={"start": start}), resources, candidate=True)
 
         candidate = undecided_candidate(store, model)
@@ -74,12 +78,8 @@ def refresh(
 
         evaluation = None
         if dataset.frames("val"):
-            evaluation = evaluate(dataset.reference, _current(store, model), resources=resources)
+            evaluation = evaluate(dataset.reference, current_model(store, model), resources=resources)
     return Refreshed(preprocessed, share, decision, evaluation)
-
-
-def _current(store: Store, model: str) -> str:
-    return model if models(store).index(model) else SHIPPED
 
 
 def _judge(store: Store, candidate: ModelVersion, dataset: DatasetVersion, resources: Resources) -> Decision:

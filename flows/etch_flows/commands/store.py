@@ -169,7 +169,10 @@ def _model_facts(store: Store, model: ModelVersion) -> list[tuple[str, str]]:
     return [
         ("training", _training(model)),
         ("recipe", f"{model.recipe}, seed {model.seed}"),
-        ("promoted", f"{model.name}@{stored_models.promoted_version(store, model.name)}"),
+        (
+            "promoted",
+            f"{model.name}@{version}" if (version := stored_models.promoted_version(store, model.name)) else "none",
+        ),
         *((f"against {decision.rival}", decision.reason) for decision in decided),
         ("has seen", f"{len(model.seen_takes):,} sequences of {', '.join(subjects)}"),
         ("weights", store.locate(model.weights.path)),

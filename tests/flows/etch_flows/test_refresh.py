@@ -1,11 +1,18 @@
+import numpy as np
 import pandas as pd
+import pytest
 
+from etch_core.errors import InputError
 from etch_core.store.evaluations import all_evaluations
 from etch_core.store.files import Store
-from etch_core.store.models import load_weights
+from etch_core.store.models import load_weights, resolve_model
+from etch_core.store.promotion import current_model
 from etch_core.store.tables import read_table
 from etch_core.store.versions import models
+from etch_flows import refresh as refreshing
+from etch_flows.alerts import KEPT, PROMOTED, REGRESSED
 from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref, untrained_weights
+from tests.etch_core.evaluation.made_up_runs import made_up_run, store_run
 
 BRIEFLY = ("--minutes", 0.001)
 
@@ -44,6 +51,13 @@ def test_a_refresh_on_s3_does_only_what_is_new(etch, s3_url, monkeypatch):
     assert "Removed 0 files" in etch("gc")
 
 
+def test_a_missing_gpu_is_noticed_before_any_work(etch, store):
+    refusal = etch("refresh", "synthetic", "--name", "people", "--frames", 1, "--device", "cuda", fails=True)
+
+    assert "no worker has one" in refusal
+    assert store.list("shards") == {}
+
+
 def test_training_from_scratch_on_weighted_datasets(etch, store):
     for name in ("one", "two"):
         build_dataset(store, {ref(name, split="train"): padded_person()}, name, points=2500)
@@ -55,3 +69,28 @@ def test_training_from_scratch_on_weighted_datasets(etch, store):
     assert model.ancestors == ()
     assert "no model 'missing'" in etch("train", "one", "--name", "b", "--from", "missing", fails=True)
     assert pd.notna(read_table(store, model.curves)["loss"].to_pylist()).all()
+
+
+def test_candidates_are_judged_against_the_current_model_and_announced(store, monkeypatch):
+    v2v_cm, events = {"shipped": 2.0, "m@1": 6.0, "m@2": 3.0, "m@3": 1.5}, []
+    dataset = build_dataset(store, {ref(split, split=split): padded_person() for split in ("train", "dev")})
+
+    def evaluate(_, model, settings, resources):
+        assert settings.split == ("dev",)
+        noise = np.random.default_rng(len(events)).normal(0, 0.05, 200)
+        return store_run(store, made_up_run(v2v_cm[model] + noise, model=model))
+
+    def judge():
+        events.append([])
+        candidate = record_model(store, "m", ["data"], weights=bytes(len(events)))
+        refreshing._judge(store, candidate, dataset, None)
+        return events[-1], current_model(store, "m")
+
+    monkeypatch.setattr(refreshing, "evaluate", evaluate)
+    monkeypatch.setattr(refreshing, "announce", lambda event, _: events[-1].append(event))
+
+    assert judge() == ([KEPT, REGRESSED], "shipped")
+    with pytest.raises(InputError, match="No version of m is promoted"):
+        resolve_model(store, "m")
+    assert judge() == ([KEPT, REGRESSED], "shipped")
+    assert judge() == ([PROMOTED], "m@3")
