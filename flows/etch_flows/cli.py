@@ -16,7 +16,9 @@ _COMMANDS = {
     "train": ("stages:train", "Train or fine-tune a model on datasets."),
     "evaluate": ("stages:evaluate", "Score a model on a dataset, and write a report."),
     "refresh": ("stages:refresh", "Preprocess, train and evaluate whatever is new."),
+    "serve": ("serve:serve", "Run Prefect, the deployments, workers and the dashboard on this machine."),
     "dashboard": ("dashboard:dashboard", "Show the runs, their trends and their worst frames in a browser."),
+    "deploy": ("serve:deploy", "Hand the deployments to the work pools of a Prefect server."),
     "list": ("store:list_store", "List the datasets, models and evaluations."),
     "inspect": ("store:inspect", "Show what a dataset, model or evaluation records."),
     "promote": ("store:promote", "Make a model version the one that its bare name means."),
@@ -38,7 +40,7 @@ for _place, (_name, (_function, _summary)) in enumerate(_COMMANDS.items()):
 def run(arguments: Sequence[str]) -> int:
     try:
         return int(app(arguments, exit_on_error=False, print_error=False) or 0)
-    except (CycloptsError, ValueError, OSError) as error:
+    except Exception as error:
         if (message := _message(error)) is None:
             raise
         print(f"etch: {' '.join(message.splitlines())}", file=sys.stderr)
@@ -49,6 +51,10 @@ def _message(error: Exception) -> str | None:
     """None for a fault of ours, which deserves its traceback."""
     from pydantic import ValidationError
 
+    from etch_core.store.outages import is_outage
+
+    if is_outage(error) and not isinstance(error, InputError):
+        return f"S3 is out of reach ({error}). Run the same command again once it is back: finished work is kept."
     if isinstance(invalid := error.__cause__ if isinstance(error, CycloptsError) else error, ValidationError):
         # Pydantic's own text would repeat the input, which may be a URL with a secret in it.
         first = invalid.errors()[0]

@@ -90,7 +90,7 @@ def _serve() -> None:
 
     handle, kind = sys.argv[1:]
     app = create_app(ephemeral=kind == "temporary", final=True)
-    # Nor may a page whose own name has been pointed at this machine.
-    app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
-    config = uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2)
+    # Nor may a page whose own name has been pointed at this machine. The server's own automations call `app`.
+    guarded = TrustedHostMiddleware(app, allowed_hosts=["127.0.0.1", "localhost"])
+    config = uvicorn.Config(guarded, log_level="error", timeout_graceful_shutdown=2)
     uvicorn.Server(config).run([socket.socket(fileno=int(handle))])

@@ -10,10 +10,11 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from distributed import KilledWorker
 
@@ -28,6 +29,7 @@ from etch_tasks.progress import Reporter
 
 Result = TypeVar("Result")
 _LOOK_EVERY_S = 2
+_FETCH_S = 60
 # Enough to keep each thread busy. More would burden the scheduler, and share the blame when a worker dies.
 _TASKS_A_THREAD = 3
 
@@ -88,14 +90,14 @@ class Workers:
         running: dict[str, tuple[int, Any]] = {}
         finished: SimpleQueue[Any] = SimpleQueue()
         results: dict[int, Result] = {}
-        capacity = self._capacity()
+        capacity, client = self._capacity(), cast(Any, self.runner.client)
         while len(results) < len(jobs):
             needs, room = next(capacity)
             while waiting and len(running) < room:
                 number = waiting.popleft()
                 given = {"store": self.store, "job": jobs[number]} | shared | (careful if number in suspects else {})
                 parameters = {name: Sealed(value) for name, value in given.items()}
-                future = self.runner.client.submit(task, parameters=parameters, return_type="state", resources=needs)
+                future = client.submit(task, parameters=parameters, return_type="state", resources=needs)
                 running[future.key] = number, future
                 future.add_done_callback(finished.put)
             try:
@@ -103,7 +105,13 @@ class Workers:
             except Empty:
                 continue
             try:
-                results[number] = future.result().result()
+                state = future.result(timeout=_FETCH_S)
+            except TimeoutError:
+                # Its worker died with the result, and Dask runs it again. Meanwhile we must keep watch.
+                running[future.key] = number, future
+                future.add_done_callback(finished.put)
+            except CancelledError as error:
+                raise InputError("The Dask scheduler has gone. Run it again: finished work is kept.") from error
             except KilledWorker as error:
                 with suppress(Exception):  # It would stay Running. One that never started is unknown to the server.
                     get_client(sync_client=True).set_task_run_state(future.task_run_id, Crashed(), force=True)
@@ -111,6 +119,8 @@ class Workers:
                     raise InputError(f"The task {task.name} keeps killing its workers. Is memory short?") from error
                 suspects.add(number)
                 waiting.appendleft(number)
+            else:
+                results[number] = state.result()
         return [results[number] for number in range(len(jobs))]
 
     def _capacity(self) -> Iterator[tuple[dict[str, int], int]]:

@@ -47,7 +47,10 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
-class Sealed(quote[object]):
+_Quote: Any = quote
+
+
+class Sealed(_Quote):  # type: ignore[misc]
     """A task's argument that Prefect does not search for futures, which it would do frame by frame."""
 
     def __getnewargs__(self) -> tuple[object]:

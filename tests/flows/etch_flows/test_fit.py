@@ -1,0 +1,83 @@
+import shutil
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pytest
+
+from etch_core.errors import InputError
+from etch_core.fitting.batch import FitSettings, fit_scans, plan_batch
+from etch_core.mesh import Mesh
+from etch_core.scans.writing import ply_bytes
+from etch_flows.fit import fit
+from etch_flows.resources import Resources
+from tests.etch_core.datasets.toy_source import padded_person
+
+
+@pytest.fixture
+def run(store, scheduler):
+    def run_fit(scans, out, **settings):
+        return fit(str(scans), str(out), FitSettings(**settings), Resources(store=store.url, scheduler=scheduler))
+
+    return run_fit
+
+
+def test_only_new_and_stale_scans_of_a_bucket_are_fitted(run, s3_url):
+    fs, out = fsspec.filesystem("s3", use_listings_cache=False), f"{s3_url}/fits"
+    fs.pipe_file(f"{s3_url}/ann/a [1].ply", ply_bytes(padded_person().scan))
+    assert run(s3_url, out).computed == 1
+    assert run(s3_url, out).computed == 0, "nor are the fits, which lie among the scans, taken for scans"
+
+    fs.pipe_file(f"{s3_url}/b.ply", ply_bytes(padded_person().scan))
+    assert run(s3_url, out).computed == 1
+    fs.rm_file(f"{out}/b.png")
+    assert run(s3_url, out).computed == 1
+    assert run(s3_url, out, units="m").computed == 2
+
+    fs.pipe_file(f"{s3_url}/b.ply", b"ply\n")
+    with pytest.raises(InputError, match="1 of 1 scans failed"):
+        run(s3_url, out, units="m")
+    assert not fs.exists(f"{out}/b.ply")
+    with fs.open(run(s3_url, out, units="m").table) as file:
+        table = pd.read_parquet(file)
+    assert list(table.scan) == [f"{s3_url}/ann/a [1].ply", f"{s3_url}/b.ply"]
+    assert list(table.status == "failed") == [False, True]
+    assert table.output[0] == f"{out}/ann/a [1].ply"
+
+
+def test_the_flow_writes_what_the_command_does_and_overwrites_nothing_else(run, etch, tmp_path):
+    scans, out = tmp_path / "scans", tmp_path / "out"
+    scans.mkdir()
+    (scans / "a.ply").write_bytes(ply_bytes(padded_person().scan))
+
+    def contents():
+        return {path.name: path.read_bytes() for path in out.iterdir() if path.is_file()}
+
+    etch("fit", scans, "--out", out)
+    by_command = contents()
+    with pytest.raises(InputError, match="not written by this flow"):
+        run(scans, out)
+    shutil.rmtree(out)
+    run(scans, out)
+    assert contents() == by_command
+
+    run(scans, scans)
+    assert (scans / "a.ply").read_bytes() == ply_bytes(padded_person().scan)
+    assert (scans / "a_ply.ply").read_bytes() == by_command["a.ply"]
+
+
+@pytest.mark.parametrize("first_is_good", [False, True])
+def test_a_scan_saved_under_a_fits_name_is_a_scan(store, tmp_path, first_is_good):
+    scans, good = tmp_path / "scans", padded_person().scan
+    scans.mkdir()
+    np.save(scans / "a.npy", good.vertices if first_is_good else np.zeros((3, 3)))
+
+    def fit_all(units):
+        batch, todo, _ = plan_batch(store, str(scans), str(scans), FitSettings(units=units))
+        return [row.scan.rpartition("/")[2] for row in fit_scans(store, batch, todo, lambda _: None)]
+
+    fit_all("auto")
+    (scans / "a.ply").write_bytes(mine := ply_bytes(Mesh(good.vertices, good.faces[:0])))
+
+    assert {"a.npy", "a.ply"} <= set(fit_all("m"))
+    assert (scans / "a.ply").read_bytes() == mine
