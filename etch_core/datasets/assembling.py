@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 from etch_core.datasets.building import BuiltShard
 from etch_core.datasets.planning import Recipe
-from etch_core.datasets.traits import subset_thresholds
+from etch_core.datasets.rows import to_rows
+from etch_core.datasets.traits import frame_traits, subset_thresholds
 from etch_core.errors import InputError
+from etch_core.store.bodies import load_faces
 from etch_core.store.files import Store
-from etch_core.store.records import DatasetVersion, SourceRecord, Traits
+from etch_core.store.records import DatasetVersion, Shard, SourceRecord, Traits
+from etch_core.store.tables import read_table
 from etch_core.store.versions import datasets
 
 
@@ -35,21 +38,33 @@ def commit_dataset(
             raise InputError(f"The true bodies of {source.url} have all gone. Is their drive mounted?")
         frozen = latest.subset_thresholds if latest else None
         # A trial on a few chosen frames must not fix the subsets of the whole.
-        was_trial = latest and latest.source.selection and latest.source.selection != source.selection
+        ends_trial = not source.selection and _had_only_selections(store, name)
         return DatasetVersion(
             name=name,
             version=number,
             source=source,
             settings=recipe.settings,
             bodies=recipe.bodies,
-            subset_thresholds=(None if was_trial else frozen) or _first_thresholds(built) or frozen,
+            subset_thresholds=(None if ends_trial else frozen) or _first_thresholds(store, built) or frozen,
             shards=shards,
         )
 
     return datasets(store).commit(name, draft)
 
 
-def _first_thresholds(built: Sequence[BuiltShard]) -> Traits | None:
-    reported = [traits for result in built if result.shard.split == "val" for traits in result.traits]
-    traits = reported or [traits for result in built for traits in result.traits]
+def _had_only_selections(store: Store, name: str) -> bool:
+    numbers = datasets(store).index(name).get(name, [])
+    return all(datasets(store).read(name, number).source.selection for number in reversed(numbers))
+
+
+def _first_thresholds(store: Store, built: Sequence[BuiltShard]) -> Traits | None:
+    labelled = [result for result in built if result.shard.frames_with_truth]
+    reported = [result for result in labelled if result.shard.split == "val"] or labelled
+    traits = [frame for result in reported for frame in result.traits or _stored_traits(store, result.shard)]
     return subset_thresholds(traits) if traits else None
+
+
+def _stored_traits(store: Store, shard: Shard) -> list[Traits]:
+    """A shard that was reused brings none."""
+    truths = (row.truth for row in to_rows(read_table(store, shard.file)) if row.truth)
+    return [frame_traits(truth, load_faces(store, truth.faces_hash)) for truth in truths]

@@ -160,6 +160,23 @@ def test_a_trial_on_chosen_frames_does_not_fix_the_subsets(store):
     assert trial.subset_thresholds.looseness_cm < 1 < 2 < whole.subset_thresholds.looseness_cm
 
 
+def test_the_first_whole_version_takes_its_subsets_from_reused_shards_too(store):
+    loose, tight = {ref("ann"): padded_person(0.03)}, {ref("bob"): padded_person(0.005)}
+
+    trial = build_dataset(store, loose, selection={"subject": ("ann",)})
+
+    assert build_dataset(store, loose | tight).subset_thresholds.looseness_cm == trial.subset_thresholds.looseness_cm
+
+
+@pytest.mark.parametrize("subjects", [[("ann",), ("ann", "bob")], [(), ("ann",), ()]])
+def test_no_other_change_of_selection_moves_the_subsets(store, subjects):
+    *earlier, last = [{"subject": names} if names else {} for names in subjects]
+    tight, loose = {ref("ann"): padded_person(0.005)}, {ref("bob"): padded_person(0.03)}
+    first, *_ = [build_dataset(store, tight, selection=selection) for selection in earlier]
+
+    assert build_dataset(store, tight | loose, selection=last).subset_thresholds == first.subset_thresholds
+
+
 def test_the_authors_copy_of_cape_shares_no_people_with_4d_dress(store):
     build_dataset(store, {ref("00134", "shortlong_hips", split="train"): padded_person()}, kind="etch")
 
