@@ -1,7 +1,9 @@
 """The dashboard as a web application. It only reads, and a page may load nothing but what this application serves."""
 
+import re
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
+from ipaddress import ip_address
 from pathlib import Path
 
 from starlette.applications import Starlette
@@ -14,7 +16,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from etch_core.dashboard import history_pages, run_pages, version_pages
-from etch_core.dashboard.catalogue import Catalogue
+from etch_core.dashboard.catalogue import Catalogue, LateDamageError
 from etch_core.dashboard.visit import Visit
 from etch_core.errors import InputError
 
@@ -44,12 +46,24 @@ _HEADERS = {
 }
 
 
+def allowed_hosts(host: str, address: str, others: Sequence[str]) -> list[str]:
+    """For a server on `address`, which is what `host` stands for. The first is the name to show."""
+    for name in others:
+        if not re.fullmatch(r"[\w.-]+|[0-9a-fA-F]*(:[0-9a-fA-F]*){2,}", name):
+            raise InputError(f"{name!r} is no host name. Give --allow-host a name or an address alone, with no port.")
+    own = ("::1" if ":" in address else "127.0.0.1",) if ip_address(address).is_unspecified else (host, address)
+    return [*(f"[{name}]".lower() if ":" in name else name.lower() for name in (*own, *others)), *LOOPBACK_NAMES]
+
+
 def create_app(catalogue: Catalogue, hosts: Sequence[str] = LOOPBACK_NAMES) -> Starlette:
     """Other `Host` headers are refused, so that a web page cannot read the store by pointing its own name here."""
 
     def endpoint(page: Callable[[Visit], Response]) -> Callable[[Request], Response]:
         def respond(request: Request) -> Response:
-            response = page(Visit(request, catalogue))
+            try:
+                response = page(Visit(request, catalogue))
+            except LateDamageError:
+                response = page(Visit(request, catalogue))
             response.headers.update(_HEADERS)
             return response
 

@@ -13,14 +13,18 @@ from jaxtyping import Bool, Float, Int
 
 from etch_core.errors import InputError
 from etch_core.evaluation.comparison import compare_runs
-from etch_core.evaluation.metrics import METRIC_TITLES
-from etch_core.evaluation.runs import Run, naming_damage, read_run
+from etch_core.evaluation.metrics import METRIC_TITLES, PART_TITLES
+from etch_core.evaluation.runs import Run, naming_damage, read_metrics, read_run
 from etch_core.evaluation.scores import ALL, SUBSETS
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation
-from etch_core.store.tables import read_columns
 
 _READERS = 8
+_NAMES = ("frame_id", "frame_key", "subject", "sequence", "outfit", "gender", "tags", "lists", "status", "message")
+
+
+class LateDamageError(InputError):
+    """A run was whole when the catalogue first read it, and is not now. The next look will leave it out."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,7 @@ class Entry:
     subsets: Bool[np.ndarray, "subsets frames"]
     """All frames first."""
     lost: Bool[np.ndarray, "frames"]
+    scored: Bool[np.ndarray, "frames"]
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,12 @@ class Catalogue:
             return Snapshot(entries, {key[0]: cause for key in new if isinstance(cause := found[key], str)})
 
     def _run(self, entry: Entry) -> Run:
-        return read_run(self.store, entry.evaluation)
+        try:
+            return read_run(self.store, entry.evaluation)
+        except InputError as error:
+            with self._lock:
+                self._entries = {}  # What harmed this file may have harmed others.
+            raise LateDamageError(str(error)) from error
 
     def _read(self, run_id: str) -> Entry | str:
         path = f"evaluations/{run_id}.json"
@@ -90,8 +100,8 @@ class Catalogue:
                 if ALL not in evaluation.scores:
                     raise KeyError(ALL)
             with naming_damage(self.store, evaluation.metrics_path):
-                columns = ["frame_key", "status", *METRIC_TITLES, *SUBSETS]
-                table = read_columns(self.store, evaluation.metrics_path, columns)
+                # All that any page reads is checked here, though little of it is kept.
+                table = read_metrics(self.store, evaluation).select([*_NAMES, *METRIC_TITLES, *PART_TITLES, *SUBSETS])
                 order = np.argsort(keys := table["frame_key"].to_numpy())
                 return Entry(
                     evaluation,
@@ -99,6 +109,7 @@ class Catalogue:
                     np.array([table[name].to_numpy() for name in METRIC_TITLES], np.float32)[:, order],
                     np.array([np.ones(len(keys)), *(table[name].to_numpy() for name in SUBSETS)], bool)[:, order],
                     pc.is_in(table["status"], pa.array(["failed", "missing"])).to_numpy()[order],
+                    pc.equal(table["status"], "scored").to_numpy()[order],
                 )
         except InputError as error:
             return str(error)

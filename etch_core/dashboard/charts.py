@@ -29,6 +29,7 @@ def as_text(name: str) -> str:
 
 def trend_figure(trend: Trend, subset: int) -> Figure:
     """A line for each model. A red ring marks a run that lost some of the frames."""
+    left_out = {"failed or missing": trend.lost[:, subset], "without this metric": trend.unmeasured[:, subset]}
     runs = defaultdict(list)
     for number, evaluation in enumerate(trend.evaluations):
         runs[evaluation.model_name].append(number)
@@ -39,8 +40,9 @@ def trend_figure(trend: Trend, subset: int) -> Figure:
             "x": [evaluation.created.isoformat() for evaluation in evaluations],
             "y": packed(trend.means[numbers, subset]),
             "text": [
-                as_text(f"{evaluation.model} on {evaluation.dataset}") + f"<br>{lost} failed or missing" * bool(lost)
-                for evaluation, lost in zip(evaluations, trend.lost[numbers, subset].tolist(), strict=True)
+                as_text(f"{evaluation.model} on {evaluation.dataset}")
+                + "".join(f"<br>{counts[number]} {cause}" for cause, counts in left_out.items() if counts[number])
+                for evaluation, number in zip(evaluations, numbers, strict=True)
             ],
             "customdata": [f"/runs/{evaluation.id}" for evaluation in evaluations],
             "hovertemplate": "<b>%{y:.3f}</b><br>%{text}<extra></extra>",
@@ -56,9 +58,9 @@ def trend_figure(trend: Trend, subset: int) -> Figure:
         }
         for (name, numbers), colour in zip(runs.items(), cycle(COLOURS))
     ]
-    if lossy := np.flatnonzero(trend.lost[:, subset]).tolist():
+    if lossy := np.flatnonzero(sum(left_out.values())).tolist():
         ring = {"symbol": "circle-open", "size": 12, "color": _RED, "line": {"width": 1.5}}
-        lines.append(points(lossy) | {"name": "has failed or missing frames", "mode": "markers", "marker": ring})
+        lines.append(points(lossy) | {"name": "mean lacks some frames", "mode": "markers", "marker": ring})
     return {"data": lines, "layout": {"showlegend": len(lines) <= len(COLOURS), "xaxis": {"showgrid": False}}}
 
 

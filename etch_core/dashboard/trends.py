@@ -19,6 +19,8 @@ class Trend:
     means: Float[np.ndarray, "runs subsets"]
     lost: Int[np.ndarray, "runs subsets"]
     """Shared frames that are failed or missing, and so not in the mean."""
+    unmeasured: Int[np.ndarray, "runs subsets"]
+    """Those that were scored but lack the metric, in a run where others have it."""
 
 
 def trend(entries: Sequence[Entry], metric: str) -> Trend:
@@ -35,8 +37,14 @@ def trend(entries: Sequence[Entry], metric: str) -> Trend:
     rows, column = [np.searchsorted(entry.keys, shared) for entry in kept], list(METRIC_TITLES).index(metric)
     values = np.array([entry.values[column, own] for entry, own in zip(kept, rows, strict=True)])
     lost = np.array([entry.lost[own] for entry, own in zip(kept, rows, strict=True)])
+    scored = np.array([entry.scored[own] for entry, own in zip(kept, rows, strict=True)])
+    unmeasured = scored & np.isnan(values) & ~np.isnan(values).all(axis=1, keepdims=True)
     with np.errstate(invalid="ignore"):
         means = np.nan_to_num(values) @ subsets / (~np.isnan(values) @ subsets)
     return Trend(
-        [entry.evaluation for entry in kept], subsets.sum(axis=0).astype(int), means, (lost @ subsets).astype(int)
+        [entry.evaluation for entry in kept],
+        subsets.sum(axis=0).astype(int),
+        means,
+        (lost @ subsets).astype(int),
+        (unmeasured @ subsets).astype(int),
     )

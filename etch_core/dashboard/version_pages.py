@@ -10,11 +10,11 @@ from starlette.responses import Response
 
 from etch_core.dashboard.charts import curve_figures
 from etch_core.dashboard.dataset_changes import changed_recipe, changed_takes
+from etch_core.dashboard.operation import promoted_reference
 from etch_core.dashboard.visit import Page, Visit
 from etch_core.errors import InputError
 from etch_core.evaluation.runs import naming_damage
 from etch_core.store.files import Store
-from etch_core.store.models import promoted_version
 from etch_core.store.records import ModelVersion
 from etch_core.store.tables import read_table
 from etch_core.store.versions import AnyVersion, Versions, datasets, decisions, models
@@ -82,7 +82,7 @@ def _curve(store: Store, model: ModelVersion) -> pd.DataFrame:
 
 def _promoted(store: Store, name: str) -> str | None:
     with suppress(InputError):
-        return f"{name}@{promoted_version(store, name)}"
+        return promoted_reference(store, name)
     return None
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 from etch_core.evaluation.metrics import HIGHER_IS_BETTER, METRIC_TITLES
 from etch_core.evaluation.runs import Run, read_run
 from etch_core.evaluation.scores import ALL, by_subset
-from etch_core.evaluation.statistics import Unit, estimate, group_numbers, resampling_unit
+from etch_core.evaluation.statistics import Clusters, Unit, estimate
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation, Protocol
 
@@ -23,7 +23,7 @@ Verdict = Literal["better", "worse", "no clear change", "too little evidence"]
 SMALLEST_CHANGE = 0.01
 """A share of the earlier mean. A smaller change is no news, however sure it is."""
 MOST_NEW_LOSSES = 0.01
-"""A share of the frames. A run that loses more than the earlier one by this much is worse, whatever its mean."""
+"""A share of all shared frames. A run that loses more than the earlier one by this much is worse, whatever its mean."""
 _HEADLINE_METRICS = ("v2v_cm", "surface_distance_cm", "mpjpe_cm")
 
 
@@ -33,6 +33,8 @@ class Side:
     """Over the frames that both runs scored."""
     failed: int
     missing: int
+    unmeasured: int
+    """Frames that were scored, but lack the metric."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Difference:
     paired: int
     """Those that both runs scored."""
     groups: int
+    unit: Unit
+    """What those groups are, which the bootstrap resamples."""
     before: Side
     after: Side
     mean: float | None
@@ -59,8 +63,6 @@ class Change:
 @dataclass(frozen=True)
 class Comparison:
     metric: str
-    unit: Unit
-    """What the bootstrap resamples."""
     subsets: Mapping[str, Difference]
     """For `all` and for each subset."""
     only_before: int
@@ -89,10 +91,13 @@ class Comparison:
             interval = ", 95% interval {:+.3f} to {:+.3f}".format(*overall.interval) if overall.interval else ""
             text = (
                 f"{METRIC_TITLES[self.metric]} went from {before.mean:.3f} to {after.mean:.3f} "
-                f"({overall.mean:+.3f}{interval}) on {overall.paired:,} shared frames of {overall.groups:,} {self.unit}"
+                f"({overall.mean:+.3f}{interval}) on {overall.paired:,} shared frames "
+                f"of {overall.groups:,} {overall.unit}"
             )
         if (losses := (before.failed + before.missing, after.failed + after.missing)) != (0, 0):
             text += "; failed or missing frames went from {:,} to {:,}".format(*losses)
+        if before.unmeasured or after.unmeasured:
+            text += f"; scored frames without this metric went from {before.unmeasured:,} to {after.unmeasured:,}"
         return f"{self.verdict.capitalize()}: {text}."
 
 
@@ -104,8 +109,7 @@ def compare_runs(before: Run, after: Run, metric: str | None = None) -> Comparis
     """By default on V2V, or on the next best metric that the shared frames have in both runs."""
     pairs = pair_frames(before, after)
     metric = metric or _headline_metric(pairs)
-    unit = resampling_unit(pairs, after.evaluation.split_by_subject)
-    pairs["group"] = group_numbers(pairs, unit)
+    clusters = Clusters.of(pairs, after.evaluation.split_by_subject)
     only_before, only_after = len(before.frames) - len(pairs), len(after.frames) - len(pairs)
     altered = int(after.frames["frame_id"].isin(before.frames["frame_id"]).sum()) - len(pairs)
     counts = (
@@ -113,8 +117,7 @@ def compare_runs(before: Run, after: Run, metric: str | None = None) -> Comparis
     )
     return Comparison(
         metric=metric,
-        unit=unit,
-        subsets={name: _difference(members, metric) for name, members in by_subset(pairs).items()},
+        subsets={name: _difference(name, members, metric, clusters) for name, members in by_subset(pairs).items()},
         only_before=only_before,
         only_after=only_after,
         changes=list(changes(before.evaluation, after.evaluation, counts if only_before or only_after else "")),
@@ -131,20 +134,24 @@ def _headline_metric(pairs: pd.DataFrame) -> str:
     return max(_HEADLINE_METRICS, key=lambda name: (pairs[name] - pairs[f"{name}_before"]).count())
 
 
-def _difference(pairs: pd.DataFrame, metric: str) -> Difference:
+def _difference(subset: str, pairs: pd.DataFrame, metric: str, clusters: Clusters) -> Difference:
     gaps = (pairs[metric] - pairs[f"{metric}_before"]).to_numpy(np.float64)
-    paired, gap = ~np.isnan(gaps), estimate(gaps, pairs["group"].to_numpy())
+    paired = ~np.isnan(gaps)
+    unit, groups = clusters.among(pairs.index.to_numpy()[paired])
+    gap = estimate(gaps[paired], groups)
     before, after = (
         Side(
             mean=float(pairs[metric + suffix][paired].mean()) if paired.any() else None,
             failed=int((pairs["status" + suffix] == "failed").sum()),
             missing=int((pairs["status" + suffix] == "missing").sum()),
+            unmeasured=int(((pairs["status" + suffix] == "scored") & pairs[metric + suffix].isna()).sum()),
         )
         for suffix in ("_before", "")
     )
     new_losses = after.failed + after.missing - before.failed - before.missing
     verdict: Verdict = "no clear change"
-    if new_losses > MOST_NEW_LOSSES * len(pairs):
+    # In a small subset, a single frame would be over the limit.
+    if subset == ALL and new_losses > MOST_NEW_LOSSES * len(pairs):
         verdict = "worse"
     elif gap.interval is None or gap.mean is None or before.mean is None:
         verdict = "too little evidence"
@@ -153,7 +160,7 @@ def _difference(pairs: pd.DataFrame, metric: str) -> Difference:
             verdict = "worse"
         elif new_losses <= 0:
             verdict = "better"
-    return Difference(len(pairs), int(paired.sum()), gap.groups, before, after, gap.mean, gap.interval, verdict)
+    return Difference(len(pairs), int(paired.sum()), gap.groups, unit, before, after, gap.mean, gap.interval, verdict)
 
 
 def changes(before: Evaluation, after: Evaluation, of_frames: str = "") -> Iterator[Change]:

@@ -17,6 +17,7 @@ from etch_core.datasets.tree import Tree
 from etch_core.errors import InputError
 from etch_core.evaluation.layouts import find_predictions
 from etch_core.evaluation.metrics import FittedBody
+from etch_core.evaluation.misplacement import misplacement
 from etch_core.evaluation.planning import EvaluationPlan, ScoringJob, by_shard, list_frames, plan_frames
 from etch_core.evaluation.predicted_bodies import Coordinates, miss_m, read_predicted_body
 from etch_core.evaluation.results import FITS_SCHEMA, body_cells, frame_cells
@@ -32,7 +33,7 @@ from etch_core.store.tables import read_frame, read_table, to_parquet
 from etch_core.store.versions import datasets, models
 
 _PROBES = 15
-# A poor fit still lies within the clothes. A body that is 10 cm out of place misses by about this much.
+# A poor fit still lies within the clothes. This finds bodies beside their scans, even with no true body at hand.
 _MOST_MISS_M = 0.04
 
 
@@ -83,9 +84,12 @@ def _score(store: Store, job: ScoringJob, row: Row) -> dict[str, Any]:
 
 
 def _read(store: Store, job: ScoringJob, row: Row) -> FittedBody:
-    true_mesh = Mesh(row.truth.body_vertices, load_faces(store, row.truth.faces_hash)) if row.truth else None
     model = load_body(store, job.body_for_gender[row.gender])
-    return read_predicted_body(Tree(job.url), job.paths[row.frame_id], model, true_mesh)
+    return read_predicted_body(Tree(job.url), job.paths[row.frame_id], model, _true_mesh(store, row))
+
+
+def _true_mesh(store: Store, row: Row) -> Mesh | None:
+    return Mesh(row.truth.body_vertices, load_faces(store, row.truth.faces_hash)) if row.truth else None
 
 
 def _find_coordinates(store: Store, jobs: Sequence[ScoringJob], may_lack_transl: bool) -> Coordinates:
@@ -94,7 +98,7 @@ def _find_coordinates(store: Store, jobs: Sequence[ScoringJob], may_lack_transl:
     if not predicted:
         raise InputError(f"{jobs[0].url} holds no prediction for the selected frames. Select others.")
     choices = [Coordinates(units) for units in METRES_PER_UNIT] + [Coordinates(lacks_transl=True)] * may_lack_transl
-    misses_m, errors = defaultdict(list), []
+    misses_m, pairs, errors = defaultdict(list), defaultdict(list), []
     for job, frame_id in predicted[:: -(-len(predicted) // _PROBES)]:
         [row] = to_rows(read_frame(store, job.shard.path, frame_id))
         try:
@@ -104,14 +108,17 @@ def _find_coordinates(store: Store, jobs: Sequence[ScoringJob], may_lack_transl:
             continue
         for choice in choices:
             with suppress(InputError):
-                misses_m[choice].append(miss_m(choice.convert(body, row), row))
+                misses_m[choice].append(miss_m(placed := choice.convert(body, row), row))
+                if true_mesh := _true_mesh(store, row):
+                    pairs[choice].append((placed.mesh, true_mesh))
     if not misses_m:
         raise errors[0]
     best = min(misses_m, key=lambda choice: np.median(misses_m[choice]))
-    if np.median(misses_m[best]) > _MOST_MISS_M:
+    typical_m = np.median(misses_m[best])
+    if fault := f"lie {100 * typical_m:.0f} cm off them" if typical_m > _MOST_MISS_M else misplacement(pairs[best]):
         raise InputError(
-            f"The bodies in {jobs[0].url} miss their scans, typically by {100 * np.median(misses_m[best]):.0f} cm, so "
-            "they are in other coordinates or for other frames. Save them where the scans are: undo any centring, "
-            "scaling or turn that the method applies."
+            f"The bodies in {jobs[0].url} miss their scans: they typically {fault}, so they are in other coordinates "
+            "or for other frames. Save them where the scans are: undo any centring, scaling or turn that the method "
+            "applies."
         )
     return best

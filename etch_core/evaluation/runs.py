@@ -23,18 +23,26 @@ class Run:
 
 
 def read_run(store: Store, evaluation: Evaluation) -> Run:
+    return Run(evaluation, read_metrics(store, evaluation).to_pandas(use_threads=False))
+
+
+def read_metrics(store: Store, evaluation: Evaluation) -> pa.Table:
     """Leaves out the fitted parameters, which are most of the file."""
     with naming_damage(store, evaluation.metrics_path), store.open_file(evaluation.metrics_path) as file:
         parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=True)
         columns = [name for name in parquet.schema_arrow.names if name not in ("betas", "pose", "transl")]
-        return Run(evaluation, parquet.read(columns, use_threads=False).to_pandas(use_threads=False))
+        table = parquet.read(columns, use_threads=False)
+        # The checksums do not cover the headers, which say how many rows there are and which columns are text.
+        if len(table) != evaluation.scores["all"].frames or any("binary" in str(kind) for kind in table.schema.types):
+            raise pa.ArrowInvalid("The headers are wrong.")
+        return table.replace_schema_metadata()  # It has no checksum either, and pandas would parse it.
 
 
 @contextmanager
 def naming_damage(store: Store, path: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, KeyError, pa.ArrowException) as error:
+    except (OSError, KeyError, UnicodeDecodeError, pa.ArrowException) as error:
         # Arrow's complaints about a file's content have no number. Any other is about the storage.
         if getattr(error, "errno", None) not in (None, errno.ENOENT):
             raise

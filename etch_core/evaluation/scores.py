@@ -60,6 +60,7 @@ def score_evaluation(store: Store, plan: EvaluationPlan) -> Evaluation:
         partial_split=any(gaps(plan)),
         subjects=tuple(plan.subjects),
         seen_subjects=tuple(plan.seen_subjects),
+        seen_sequences=len(plan.seen_sequences),
         scores={name: score(frames) for name, frames in by_subset(table.to_pandas()).items()},
         work=(*(job.inference.path for job in plan.jobs), *plan.fit_files),
         predictions=plan.scoring[0].url if plan.scoring else None,
@@ -86,7 +87,13 @@ def score(frames: pd.DataFrame) -> Score:
         missing=int((frames["status"] == "missing").sum()),
         scored=int((frames["status"] == "scored").sum()),
         means={name: None if pd.isna(mean) else float(mean) for name, mean in means.items()},
+        counts={name: int(frames[name].count()) for name in METRIC_TITLES},
     )
+
+
+def coverage(count: int | None, scored: int) -> str:
+    """What must stand beside a mean that lacks some scored frames, as V2V lacks those of another topology."""
+    return f"{count:,} of {scored:,} scored frames" if count and count < scored else ""
 
 
 def _notes(plan: EvaluationPlan) -> Iterator[str]:

@@ -26,12 +26,23 @@ class Estimate:
     groups: int
 
 
-def resampling_unit(frames: pd.DataFrame, split_by_subject: bool) -> Unit:
-    return "subjects" if split_by_subject and frames["subject"].nunique() >= ENOUGH_SUBJECTS else "sequences"
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """The number of each frame's sequence and, where the split is by subject, of its subject."""
 
+    sequences: Int[np.ndarray, "frames"]
+    subjects: Int[np.ndarray, "frames"] | None
 
-def group_numbers(frames: pd.DataFrame, unit: Unit) -> Int[np.ndarray, "frames"]:
-    return np.asarray(frames.groupby(["subject"] if unit == "subjects" else ["subject", "sequence"]).ngroup())
+    @classmethod
+    def of(cls, frames: pd.DataFrame, split_by_subject: bool) -> "Clusters":
+        sequences = np.asarray(frames.groupby(["subject", "sequence"]).ngroup())
+        return cls(sequences, np.asarray(frames.groupby("subject").ngroup()) if split_by_subject else None)
+
+    def among(self, rows: Int[np.ndarray, "rows"]) -> tuple[Unit, Int[np.ndarray, "rows"]]:
+        """What to resample for a mean over these rows: subjects if they alone have enough, or else sequences."""
+        if self.subjects is not None and len(np.unique(self.subjects[rows])) >= ENOUGH_SUBJECTS:
+            return "subjects", self.subjects[rows]
+        return "sequences", self.sequences[rows]
 
 
 def estimate(values: Float[np.ndarray, "frames"], groups: Int[np.ndarray, "frames"]) -> Estimate:
@@ -40,14 +51,17 @@ def estimate(values: Float[np.ndarray, "frames"], groups: Int[np.ndarray, "frame
     names, members = np.unique(groups[known], return_inverse=True)
     count, pools = len(names), members % _MOST_POOLS
     totals, sizes = np.bincount(pools, values[known]), np.bincount(pools).astype(np.float64)
-    mean = float(values[known].mean()) if count else None
     if count < FEWEST_GROUPS:
-        return Estimate(mean, None, count)
+        return Estimate(float(values[known].mean()) if count else None, None, count)
+    mean = float(values[known].mean())
     drawn = _times_drawn(len(sizes))
     # Plain percentiles are too narrow for few groups. These are Hesterberg's expanded ones (2015, arXiv 1411.5279).
     tail = ndtr(np.sqrt(count / (count - 1)) * stdtrit(count - 1, 0.025))
     low, high = np.quantile(drawn @ totals / (drawn @ sizes), [tail, 1 - tail])
-    return Estimate(mean, (float(low), float(high)), count)
+    # No draw lies beyond the groups' own means, which is still too narrow for a handful. A jackknife t-interval can.
+    without_one = (totals.sum() - totals) / (sizes.sum() - sizes)
+    reach = stdtrit(len(sizes) - 1, 0.975) * np.sqrt((len(sizes) - 1) * np.mean((without_one - mean) ** 2))
+    return Estimate(mean, (float(min(low, mean - reach)), float(max(high, mean + reach))), count)
 
 
 @lru_cache(maxsize=16)

@@ -16,7 +16,7 @@ from etch_core.evaluation.metrics import HIGHER_IS_BETTER, PART_TITLES
 from etch_core.evaluation.published import SOURCE
 from etch_core.evaluation.runs import Run, read_run
 from etch_core.evaluation.scores import SUBSETS
-from etch_core.evaluation.statistics import group_numbers, resampling_unit
+from etch_core.evaluation.statistics import ENOUGH_SUBJECTS, Clusters
 from etch_core.reports.frame import FrameView
 from etch_core.reports.rendering import render
 from etch_core.reports.summary import GROUPINGS, Method, measured, methods, ranking_metric, summarise
@@ -68,7 +68,7 @@ def page_values(store: Store, run: Run, peers: Sequence[Method], metric: str | N
     # The few worst frames share the last bar, so that they do not squeeze the rest.
     top = max(0.1, float(np.quantile(ranked[metric], 0.995, method="higher"))) if len(ranked) else 1
     counts, edges = np.histogram(ranked[metric].clip(upper=top), _BARS, (0, top))
-    unit = resampling_unit(frames, evaluation.split_by_subject)
+    unit, groups = Clusters.of(frames, evaluation.split_by_subject).among(np.flatnonzero(frames["status"] == "scored"))
     dataset = model = None
     # The scores stand even if these records are lost.
     with suppress(InputError):
@@ -84,12 +84,13 @@ def page_values(store: Store, run: Run, peers: Sequence[Method], metric: str | N
         "parts": {name: PART_TITLES[name] for name in parts},
         "subsets": subsets,
         "definitions": _definitions(dataset.subset_thresholds if dataset else None),
-        "breakdowns": {by: groups for by in GROUPINGS[1:] if (groups := summarise(run, by, [metric]))},
+        "breakdowns": {by: found for by in GROUPINGS[1:] if (found := summarise(run, by, [metric]))},
         "methods": peers,
         "published_source": SOURCE,
         "formats": FORMATS,
         "unit": unit,
-        "groups": len(np.unique(group_numbers(frames, unit))),
+        "groups": len(np.unique(groups)),
+        "enough_subjects": ENOUGH_SUBJECTS,
         "counts": counts.tolist(),
         "edges": edges.tolist(),
         "pictured": {title: listed(ranked.iloc[[place]])[0] for title, place in places.items()},

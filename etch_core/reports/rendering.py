@@ -1,13 +1,14 @@
 """The one way from data to HTML, for reports and for the dashboard."""
 
 import math
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from urllib.parse import urlencode
 
 import jinja2
 
 from etch_core.evaluation.metrics import HIGHER_IS_BETTER
+from etch_core.evaluation.scores import coverage
 from etch_core.reports.summary import SUBSET_TITLES, TITLES
 
 
@@ -30,8 +31,9 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"figure": _figure, "grouped": "{:,}".format, "ago": _ago}
+    templates.filters |= {"figure": _figure, "grouped": "{:,}".format, "ago": _ago, "span": _span}
     templates.globals |= {"url": url, "titles": TITLES, "subset_titles": SUBSET_TITLES, "rising": HIGHER_IS_BETTER}
+    templates.globals |= {"coverage": coverage}
     return templates
 
 
@@ -40,7 +42,11 @@ def _figure(value: float | None, form: str = ".3f") -> str:
 
 
 def _ago(moment: datetime) -> str:
-    minutes = int((datetime.now(UTC) - moment).total_seconds() // 60)
-    if minutes < 120:
-        return f"{minutes} min ago" if minutes > 0 else "just now"
-    return f"{minutes // 60} hours ago" if minutes < 48 * 60 else f"{minutes // (24 * 60)} days ago"
+    age = datetime.now(UTC) - moment
+    return f"{_span(age)} ago" if age >= timedelta(minutes=1) else "just now"
+
+
+def _span(time: timedelta) -> str:
+    if (minutes := time // timedelta(minutes=1)) < 120:
+        return f"{minutes} min"
+    return f"{minutes // 60} hours" if minutes < 48 * 60 else f"{minutes // (24 * 60)} days"

@@ -12,7 +12,7 @@ from etch_core.evaluation.metrics import METRIC_TITLES, PART_TITLES
 from etch_core.evaluation.published import PUBLISHED
 from etch_core.evaluation.runs import Run
 from etch_core.evaluation.scores import ALL, SUBSETS
-from etch_core.evaluation.statistics import estimate, group_numbers, resampling_unit
+from etch_core.evaluation.statistics import Clusters, estimate
 from etch_core.store.records import Evaluation, Score
 
 TITLES = METRIC_TITLES | {name: f"{title} (cm)" for name, title in PART_TITLES.items()}
@@ -40,6 +40,7 @@ class Group:
     frames: int
     failed: int
     missing: int
+    scored: int
     spreads: Mapping[str, Spread]
 
     @property
@@ -78,9 +79,9 @@ def members(frames: pd.DataFrame, by: str) -> dict[str, Int[np.ndarray, "members
 
 def summarise(run: Run, by: str, metrics: Sequence[str]) -> list[Group]:
     frames = run.frames
-    groups = group_numbers(frames, resampling_unit(frames, run.evaluation.split_by_subject))
+    clusters = Clusters.of(frames, run.evaluation.split_by_subject)
     values = {name: frames[name].to_numpy(np.float64) for name in metrics}
-    failed, missing = ((frames["status"] == status).to_numpy() for status in ("failed", "missing"))
+    failed, missing, scored = ((frames["status"] == status).to_numpy() for status in ("failed", "missing", "scored"))
     return [
         Group(
             by,
@@ -88,7 +89,8 @@ def summarise(run: Run, by: str, metrics: Sequence[str]) -> list[Group]:
             len(rows),
             int(failed[rows].sum()),
             int(missing[rows].sum()),
-            {metric: _spread(values[metric][rows], groups[rows]) for metric in metrics},
+            int(scored[rows].sum()),
+            {metric: _spread(values[metric], rows, clusters) for metric in metrics},
         )
         for name, rows in members(frames, by).items()
     ]
@@ -106,7 +108,8 @@ def methods(evaluation: Evaluation, others: Iterable[Evaluation]) -> list[Method
     def method(run: Evaluation) -> Method:
         settings = [text.partition(":")[0] for text in changed_settings(evaluation.protocol, run.protocol)]
         notes = ["from its output files"] * bool(run.predictions) + [f"other {name}" for name in settings]
-        return Method(run.model, run.scores[ALL].means, run, ", ".join(notes))
+        seen = [f"trained on {run.seen_sequences:,} of these sequences"] * bool(run.seen_sequences)
+        return Method(run.model, run.scores[ALL].means, run, ", ".join(seen + notes))
 
     def rank(method: Method) -> float:
         return np.inf if (mean := method.means.get(ranking)) is None else mean
@@ -119,10 +122,12 @@ def methods(evaluation: Evaluation, others: Iterable[Evaluation]) -> list[Method
     ]
 
 
-def _spread(values: Float[np.ndarray, "frames"], groups: Int[np.ndarray, "frames"]) -> Spread:
-    if not len(known := values[~np.isnan(values)]):
+def _spread(values: Float[np.ndarray, "frames"], rows: Int[np.ndarray, "members"], clusters: Clusters) -> Spread:
+    rows = rows[~np.isnan(values[rows])]
+    if not len(known := values[rows]):
         return Spread(0, None, None, None, None, None, None)
-    mean = estimate(values, groups)
-    low, high = mean.interval or (None, None)
+    mean = estimate(known, clusters.among(rows)[1])
+    # No metric is ever below zero.
+    low, high = (max(0.0, mean.interval[0]), mean.interval[1]) if mean.interval else (None, None)
     median, p5, p95 = np.quantile(known, [0.5, 0.05, 0.95]).tolist()
     return Spread(len(known), mean.mean, low, high, median, p5, p95)

@@ -10,10 +10,12 @@ from dataclasses import asdict, dataclass, fields
 from etch_core.evaluation.metrics import PART_TITLES
 from etch_core.evaluation.published import SOURCE
 from etch_core.evaluation.runs import Run
+from etch_core.evaluation.scores import coverage
 from etch_core.reports.summary import GROUPINGS, TITLES, Group, Method, Spread, measured, ranking_metric, summarise
 from etch_core.store.records import Evaluation
 
-_COLUMNS = ("by", "name", "frames", "failed", "missing", "metric", *(field.name for field in fields(Spread)))
+_GROUP_COLUMNS = ("by", "name", "frames", "failed", "missing", "scored")
+_COLUMNS = (*_GROUP_COLUMNS, "metric", *(field.name for field in fields(Spread)), "note")
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -87,12 +89,16 @@ class Tables:
 
     def _rows(self) -> Iterator[dict[str, object]]:
         for method in self.methods:
-            counts = method.score.model_dump(include={"frames", "failed", "missing"}) if method.score else {}
-            names = {"by": "method" if method.score else "published", "name": method.name}
-            means = [{"metric": metric, "mean": mean} for metric, mean in method.means.items() if mean is not None]
+            counts = method.score.model_dump(include=set(_GROUP_COLUMNS)) if method.score else {}
+            names = {"by": "method" if method.score else "published", "name": method.name, "note": method.note}
+            means = [
+                {"metric": metric, "count": method.score.counts.get(metric) if method.score else None, "mean": mean}
+                for metric, mean in method.means.items()
+                if mean is not None
+            ]
             yield from (names | counts | mean for mean in means or [{}])
         for group in self.groups:
-            counts = {column: getattr(group, column) for column in _COLUMNS[:5]}
+            counts = {column: getattr(group, column) for column in _GROUP_COLUMNS}
             spreads = [{"metric": metric} | asdict(spread) for metric, spread in group.spreads.items()]
             yield from (counts | spread for spread in spreads or [{}])
 
@@ -105,7 +111,7 @@ class Tables:
             [
                 method.name + f" ({method.note})" * bool(method.note),
                 *(str(getattr(method.score, name, "-")) for name in counts),
-                *(_figure(method.means.get(name)) for name in metrics),
+                *(_method_mean(method, name) for name in metrics),
             ]
             for method in self.methods
         ]
@@ -115,7 +121,7 @@ class Tables:
                 [
                     group.title,
                     *(str(getattr(group, name)) for name in counts),
-                    *(_figure(group.spreads[name].mean) for name in metrics),
+                    *(_mean(group.spreads[name].mean, group.spreads[name].count, group.scored) for name in metrics),
                     *_tails(group.spreads.get(ranking)),
                 ]
                 for group in self.groups
@@ -143,6 +149,15 @@ def _tails(spread: Spread | None) -> list[str]:
         return ["-"] * 3
     interval = "-" if spread.low is None else f"{_figure(spread.low)} to {_figure(spread.high)}"
     return [interval, _figure(spread.median), _figure(spread.p95)]
+
+
+def _method_mean(method: Method, metric: str) -> str:
+    mean, score = method.means.get(metric), method.score
+    return _mean(mean, score.counts.get(metric), score.scored) if score else _figure(mean)
+
+
+def _mean(mean: float | None, count: int | None, scored: int) -> str:
+    return f"{_figure(mean)} ({part})" if (part := coverage(count, scored)) else _figure(mean)
 
 
 def _figure(value: float | None) -> str:

@@ -170,6 +170,8 @@ class Score(Part):
     missing: int = 0
     scored: int
     means: dict[str, float | None]
+    counts: dict[str, int] = Field(default_factory=dict)
+    """How many frames are in each mean."""
 
 
 class Protocol(Part):
@@ -199,6 +201,8 @@ class Evaluation(Record):
     """For `all` and for each subset."""
     work: tuple[str, ...]
     """The files of inferences and fits, which later runs reuse."""
+    seen_sequences: int = 0
+    """How many of the scored sequences the model was trained on."""
     split_by_subject: bool = False
     """Whether no subject of these frames is in another split of the dataset."""
     predictions: str | None = None

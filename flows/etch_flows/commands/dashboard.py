@@ -18,6 +18,7 @@ def dashboard(
     *,
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65_535))] = 8050,
     host: str = "127.0.0.1",
+    allow_host: Annotated[tuple[str, ...], Parameter(negative=())] = (),
     store: str | None = None,
 ) -> None:
     """
@@ -27,6 +28,8 @@ def dashboard(
         With 0, any free port.
     host
         The address to listen on. There is no login, so whoever reaches it can see the scans and bodies.
+    allow_host
+        A name or address by which browsers may ask for it, besides loopback's and that of --host. May be repeated.
     store
         A folder or an s3:// URL. By default ETCH_STORE, or else ./etch-store.
     """
@@ -42,16 +45,17 @@ def dashboard(
 
     import uvicorn
 
-    from etch_core.dashboard.app import LOOPBACK_NAMES, create_app
+    from etch_core.dashboard.app import allowed_hosts, create_app
     from etch_core.dashboard.catalogue import Catalogue
 
     with listener, suppress(KeyboardInterrupt):
-        name = f"[{host}]" if ":" in host else host
-        if not (is_loopback := ip_address(address[0]).is_loopback):
+        hosts = allowed_hosts(host, str(address[0]), allow_host)
+        if not ip_address(address[0]).is_loopback:
             print(f"There is no login: whoever reaches {host} can see the scans and bodies.", file=sys.stderr)
+            print(f"It answers to {', '.join(dict.fromkeys(hosts))}. Add names with --allow-host.", file=sys.stderr)
         # Every run is read now, so that no page has to wait for that.
         (catalogue := Catalogue(opened)).look()
         gc.freeze()  # Or a page would now and then wait while the collector walks through all of it.
-        app = create_app(catalogue, (*LOOPBACK_NAMES, name) if is_loopback else ("*",))
-        print(f"Dashboard: http://{name}:{listener.getsockname()[1]}", flush=True)
+        app = create_app(catalogue, hosts)
+        print(f"Dashboard: http://{hosts[0]}:{listener.getsockname()[1]}", flush=True)
         uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)).run([listener])

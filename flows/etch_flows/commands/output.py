@@ -39,7 +39,11 @@ def dataset_summary(dataset: DatasetVersion) -> str:
 
 def evaluation_summary(evaluation: Evaluation) -> str:
     score = evaluation.scores["all"]
-    means = [text.format(mean) for name, text in _METRICS.items() if (mean := score.means[name]) is not None]
+    means = []
+    for name, text in _METRICS.items():
+        if (mean := score.means[name]) is not None:
+            count = score.counts.get(name, score.scored)
+            means.append(text.format(mean) + f" on only {count:,} of the frames" * (count < score.scored))
     counts = f"{score.scored:,} frames scored, {score.failed:,} failed"
     if score.missing:
         counts += f", {score.missing:,} missing"

@@ -5,17 +5,22 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from starlette.testclient import TestClient
 
-from etch_core.dashboard.app import create_app
+from etch_core.dashboard.app import allowed_hosts, create_app
 from etch_core.dashboard.catalogue import Catalogue
 from etch_core.dashboard.trends import trend
 from etch_core.datasets.selection import EVERY_FRAME
+from etch_core.errors import InputError
 from etch_core.evaluation.predictions import plan_predictions
 from etch_core.evaluation.settings import EvaluationSettings
 from etch_core.scans.writing import ply_bytes
 from etch_core.store.evaluations import commit_evaluation
+from etch_core.store.models import promote
+from etch_core.store.records import Decision
+from etch_core.store.versions import decisions
 from tests.etch_core.body.mock_models import write_files
 from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref, shifted
 from tests.etch_core.evaluation.made_up_runs import PROTOCOL, made_up_run, store_run
@@ -158,3 +163,102 @@ def test_it_only_reads_and_only_for_its_own_names(store):
         f"{here}/tables.py", "/runs?page=0", "/compare?before=x&after=y", "/trends?track=x",
     ):  # fmt: skip
         assert "This cannot be shown" in text(dashboard.get(path), 404)
+
+
+@pytest.mark.parametrize(
+    ("host", "address", "others", "answered"),
+    [
+        ("0.0.0.0", "0.0.0.0", (), []),
+        ("::", "::", (), []),
+        ("0.0.0.0", "0.0.0.0", ("Lab.example",), ["lab.example"]),
+        ("lab.example", "192.0.2.7", (), ["lab.example", "192.0.2.7"]),
+    ],
+)
+def test_listening_beyond_loopback_keeps_the_check_of_names(store, host, address, others, answered):
+    dashboard = TestClient(create_app(Catalogue(store), allowed_hosts(host, address, others)))
+    names = ("localhost", "lab.example", "192.0.2.7", "elsewhere.example")
+
+    assert [name for name in names if dashboard.get("/", headers={"Host": name}).is_success] == ["localhost", *answered]
+
+
+@pytest.mark.parametrize("name", ["*", "lab.example:8050", "http://lab.example"])
+def test_an_allowed_host_is_a_name_alone(name):
+    with pytest.raises(InputError, match="is no host name"):
+        allowed_hosts("127.0.0.1", "127.0.0.1", [name])
+
+
+@pytest.mark.parametrize("column", ["frame_id", "subject", "head_cm"])
+@pytest.mark.parametrize("after_start", [False, True])
+def test_one_flipped_byte_costs_only_its_run(store, column, after_start):
+    store_run(store, made_up_run(ERRORS))
+    file = Path(store.locate(store_run(store, made_up_run(ERRORS)).metrics_path))
+    dashboard, group = client(store), pq.read_metadata(file).row_group(0)
+    if after_start:
+        assert "Runs 2" in text(dashboard.get("/runs"))
+    [chunk] = [chunk for chunk in map(group.column, range(group.num_columns)) if chunk.path_in_schema == column]
+    data = bytearray(file.read_bytes())
+    data[chunk.data_page_offset + chunk.total_compressed_size - 3] ^= 255
+    file.write_bytes(data)
+
+    overview = text(dashboard.get("/"))
+
+    assert f"{file.name} is damaged" in overview
+    assert "First run" in overview
+
+
+@pytest.mark.parametrize("harm", [lambda frames: frames[1:], lambda frames: frames.assign(sequence=b"bytes")])
+def test_metrics_with_wrong_headers_are_damaged(store, harm):
+    run = made_up_run(ERRORS)
+    harm(run.frames).to_parquet(file := Path(store.locate(store_run(store, run).metrics_path)))
+
+    assert f"{file.name} is damaged" in text(client(store).get("/"))
+
+
+def test_damage_to_what_no_page_needs_harms_no_page(store):
+    file = Path(store.locate(store_run(store, made_up_run(ERRORS)).metrics_path))
+    pq.write_table(pq.read_table(file).replace_schema_metadata({"pandas": b"{\xff"}), file)
+
+    assert "First run" in text(client(store).get("/"))
+
+
+def test_a_mean_that_lacks_scored_frames_says_so_everywhere(store):
+    store_run(store, made_up_run(ERRORS))
+    run = made_up_run([np.nan, *ERRORS[1:]], columns={"status": "scored"}, seen_sequences=2)
+    here, dashboard = f"/runs/{store_run(store, run).id}", client(store)
+
+    assert "Without this metric 0 → 1 of 40 shared frames" in text(dashboard.get("/"))
+    assert "without this metric went from 0 to 1" in text(dashboard.get("/compare"))
+    assert "trained on 2 of these sequences 1.513 39 of 40 scored frames" in text(dashboard.get("/runs"))
+    assert "1 runs have scored frames without this metric" in text(dashboard.get("/trends"))
+    for place in ("V2V (cm)", "All frames", "trained on 2 of these sequences 0 0"):
+        assert f"{place} 1.513 39 of 40 scored frames" in text(dashboard.get(here))
+
+
+def test_the_overview_tells_which_version_is_in_use(store):
+    build_dataset(store, {ref(split="train"): padded_person()})
+    record_model(store, "tuned", ["data"])
+    store_run(store, made_up_run(ERRORS))
+    decision = Decision(name="tuned", version=1, rival="shipped", promoted=False, reason="Worse on: all.")
+    store.create_record(path := decisions(store).path("tuned", 1), decision)
+    dashboard = client(store)
+
+    overview = text(dashboard.get("/"))
+    assert "tuned@1 is not the promoted version" in overview
+    assert "No version is promoted. Last decision, just now : tuned@1 was not promoted over shipped. Worse" in overview
+
+    promote(store, "tuned@1")
+    overview = text(dashboard.get("/"))
+    assert "tuned@1 promoted" in overview
+    assert "is not the promoted version" not in overview
+
+    Path(store.locate(path)).write_bytes(b"{")
+    assert "1.json is damaged" in text(dashboard.get("/"))
+
+
+@pytest.mark.parametrize(("hours", "is_late"), [(23, False), (30, True)])
+def test_the_overview_tells_when_a_nightly_run_is_overdue(store, hours, is_late):
+    latest = datetime.now(UTC) - timedelta(hours=hours)
+    for days, minutes in np.ndindex(3, 3):
+        store_run(store, made_up_run([1, 2], created=latest - timedelta(days=days, minutes=minutes)))
+
+    assert ("No recent run" in text(client(store).get("/"))) == is_late

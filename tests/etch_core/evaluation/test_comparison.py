@@ -57,6 +57,29 @@ def test_subjects_are_resampled_if_they_are_split_apart_and_enough():
     assert groups == [25, 10]
 
 
+def test_a_subset_of_few_subjects_is_judged_by_its_sequences():
+    extreme = np.arange(200) < 32
+    before, after = (
+        made_up_run(errors, columns={"extreme_shapes": extreme}, split_by_subject=True)
+        for errors in (ERRORS, ERRORS * np.where(extreme, 1.25, 0.6))
+    )
+
+    comparison = compare_runs(before, after)
+
+    assert (comparison.verdict, comparison.regressions) == ("better", ["extreme_shapes"])
+    assert (comparison.overall.groups, comparison.overall.unit) == (25, "subjects")
+    assert (comparison.subsets["extreme_shapes"].groups, comparison.subsets["extreme_shapes"].unit) == (8, "sequences")
+
+
+def test_one_new_failure_in_a_small_subset_is_no_regression():
+    number, columns = np.arange(200), {"loose_garments": np.arange(200) < 40}
+    before, after = np.where(number >= 180, np.nan, ERRORS), np.where(number == 0, np.nan, ERRORS - 0.5)
+
+    comparison = compare_runs(made_up_run(before, columns=columns), made_up_run(after, columns=columns))
+
+    assert (comparison.verdict, comparison.regressions) == ("better", [])
+
+
 def test_changes_in_weights_settings_and_code_are_listed():
     changes = compare(ERRORS, model="tuned@2", code="9.9", protocol=PROTOCOL.model_copy(update={"betas": 4})).changes
 
@@ -64,12 +87,17 @@ def test_changes_in_weights_settings_and_code_are_listed():
     assert changes[1].text == "betas: 10 → 4"
 
 
-def test_intervals_cover_the_mean_although_neighbouring_frames_are_alike():
-    rng, groups = np.random.default_rng(1), np.repeat(np.arange(8), 30)
+@pytest.mark.parametrize("sizes", [[20] * 5, [20] * 8, [10, 25, 40, 60, 95], [5, 15, 30, 45, 60, 75, 90, 100]])
+def test_intervals_cover_the_mean_although_neighbouring_frames_are_alike(sizes):
+    rng, groups = np.random.default_rng(1), np.repeat(np.arange(len(sizes)), sizes)
 
-    intervals = [estimate(rng.normal(size=8)[groups] + rng.normal(0, 0.1, 240), groups).interval for _ in range(400)]
+    intervals = [estimate(rng.normal(size=len(sizes))[groups], groups).interval for _ in range(1000)]
 
-    assert 0.91 < np.mean([low < 0 < high for low, high in intervals]) < 0.98
+    assert 0.935 < np.mean([low < 0 < high for low, high in intervals]) < 0.98
+
+
+def test_five_equal_groups_get_students_interval():
+    assert estimate(np.arange(5.0), np.arange(5)).interval == pytest.approx((2 - 1.9632, 2 + 1.9632), abs=1e-4)
 
 
 def test_a_frame_with_other_geometry_is_another_frame(store):

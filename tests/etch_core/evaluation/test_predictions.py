@@ -11,6 +11,7 @@ from etch_core.evaluation.predictions import plan_predictions
 from etch_core.evaluation.settings import EvaluationSettings
 from etch_core.mesh import Mesh
 from etch_core.scans.writing import ply_bytes
+from etch_flows.commands.output import evaluation_summary
 from tests.etch_core.body.mock_models import write_files
 from tests.etch_core.datasets.mock_trees import mesh_bytes, smplx_keys
 from tests.etch_core.datasets.toy_source import build_dataset, padded_person, ref, shifted
@@ -113,6 +114,51 @@ def test_ptf_counts_capes_frames_by_their_place(store, score):
 def test_bodies_that_miss_their_scans_are_refused(body, score, shift, scale):
     with pytest.raises(InputError, match="miss their scans"):
         score({f"{NAME}.ply": mesh(body, np.array(shift), scale)})
+
+
+@pytest.mark.parametrize("same_topology", [True, False])
+@pytest.mark.parametrize(
+    ("shift", "scales", "message"),
+    [
+        ((0, 0.2, 0), 1, "lie 20 cm from the true bodies"),
+        (0, (-1, 1, -1), "are turned by 180 degrees"),
+        (0, 0.78, "are 0.78 times the size"),
+    ],
+)
+def test_bodies_that_overlap_their_scans_but_are_all_misplaced_are_refused(
+    store, score, shift, scales, message, same_topology
+):
+    frame = padded_person(0.02, arms_down=1.1)
+    build_dataset(store, {ref(): frame})
+    vertices, faces = frame.body.mesh.vertices, frame.body.mesh.faces
+    moved = (vertices - vertices.mean(axis=0)) * scales + vertices.mean(axis=0) + shift
+
+    with pytest.raises(InputError, match=message):
+        score({"ann/walk/0.ply": ply_bytes(Mesh(moved, faces if same_topology else faces[:-1]))})
+
+
+@pytest.mark.parametrize("same_topology", [True, False])
+def test_a_merely_poor_method_is_scored(store, score, same_topology):
+    build_dataset(store, {ref(): padded_person(0.02, arms_down=1.1)})
+    poor = padded_person(girth=2.0).body.mesh
+    poor = Mesh(poor.vertices + 2 * CENTIMETRE, poor.faces if same_topology else poor.faces[:-1])
+
+    _, frames = score({"ann/walk/0.ply": ply_bytes(poor)})
+
+    assert list(frames.status) == ["scored"]
+    assert frames.v2v_cm.iloc[0] > 8 if same_topology else frames.surface_distance_cm.iloc[0] > 3
+
+
+def test_frames_of_another_topology_are_counted_beside_the_mean(store, score):
+    build_dataset(store, {ref(index=index): padded_person() for index in range(2)})
+    true = padded_person().body.mesh
+
+    evaluation, _ = score(
+        {"ann/walk/0.ply": ply_bytes(true), "ann/walk/1.ply": ply_bytes(Mesh(true.vertices, true.faces[:-1]))}
+    )
+
+    assert (evaluation.scores["all"].scored, evaluation.scores["all"].counts["v2v_cm"]) == (2, 1)
+    assert "V2V 0.000 cm on only 1 of the frames" in evaluation_summary(evaluation)
 
 
 def test_missing_broken_and_stray_frames_are_counted(store, score):

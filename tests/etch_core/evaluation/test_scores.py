@@ -3,8 +3,8 @@ import pytest
 
 from etch_core.body.model import BodyParameters, open_body
 from etch_core.body.posing import pose_body
-from tests.etch_core.datasets.toy_source import build_dataset, padded_person, ref, shifted
-from tests.etch_core.evaluation.oracle import evaluate
+from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref, shifted
+from tests.etch_core.evaluation.oracle import evaluate, plan
 
 
 @pytest.mark.parametrize("shift_cm", [0, 1])
@@ -56,3 +56,10 @@ def test_each_subset_holds_its_own_hard_frame(store):
     for name in list(people)[1:]:
         assert list(frames.subject[frames[name]]) == [name]
         assert evaluation.scores[name].means["v2v_cm"] == frames.v2v_cm[f"{name}/walk/0"]
+
+
+def test_a_run_records_how_many_of_its_sequences_were_seen(store):
+    build_dataset(store, {ref(split="train"): padded_person()})
+    record_model(store, "tuned", ["data"])
+
+    assert evaluate(store, plan(store, model="tuned", split=("train",), allow_seen=True))[0].seen_sequences == 1

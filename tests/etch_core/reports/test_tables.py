@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from etch_core.evaluation.published import benchmark_of
-from etch_core.reports.summary import methods
+from etch_core.reports.summary import methods, summarise
 from etch_core.reports.tables import Tables
 from tests.etch_core.datasets.toy_source import build_dataset, ref
 from tests.etch_core.evaluation.made_up_runs import PROTOCOL, made_up_run
@@ -35,6 +35,25 @@ def test_aggregates_equal_plain_pandas():
         assert list(row[["mean", "median", "p95"]]) == pytest.approx([values.mean(), *values.quantile([0.5, 0.95])])
     assert rows.low["subset", "all"] < rows["mean"]["subset", "all"] < rows.high["subset", "all"]
     assert np.isnan(rows.low["subject", "subject 0"])
+
+
+def test_a_group_of_few_subjects_has_an_interval_from_its_sequences():
+    run = made_up_run(np.linspace(1, 2, 200), columns={"extreme_shapes": np.arange(200) < 32}, split_by_subject=True)
+
+    [spread] = [g.spreads["v2v_cm"] for g in summarise(run, "subset", ["v2v_cm"]) if g.name == "extreme_shapes"]
+
+    assert 1 < spread.low < spread.mean < spread.high < 1.16
+
+
+def test_seen_data_and_partial_means_are_marked_in_every_format():
+    other = made_up_run([1, np.nan], columns={"status": "scored"}, model="other@1", seen_sequences=3)
+    written, note = tables(made_up_run([2, 2]), [other]), "trained on 3 of these sequences"
+
+    assert f"| other@1 ({note}) | 2 | 0 | 0 | 1.000 (1 of 2 scored frames) |" in written.markdown()
+    assert f"other@1 ({note}) & 2 & 0 & 0 & 1.000 (1 of 2 scored frames) &" in written.latex()
+    assert "| All frames | 2 | 0 | 0 | 1.000 (1 of 2 scored frames) |" in tables(other).markdown()
+    for row in (json.loads(written.json())["rows"][0], pd.read_csv(io.StringIO(written.csv())).iloc[0]):
+        assert [row[name] for name in ("name", "note", "scored", "count")] == ["other@1", note, 2, 1]
 
 
 def test_names_stay_text_in_every_format():

@@ -39,6 +39,7 @@ def served(browser, tmp_path_factory):
     """The dashboard's address, and its store, which does not exist yet."""
     folder = tmp_path_factory.mktemp("dashboard") / "store"
     command = [Path(sys.executable).with_name("etch"), "dashboard", "--port", "0", "--store", folder]
+    command += ["--allow-host", "lab.example"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process.stdout.readline().split()[-1], folder
@@ -156,6 +157,12 @@ def test_from_the_overview_to_a_frame_in_3d_and_through_every_page(page, store):
     overview = settled(page)
     assert f"{evaluation.metrics_path} is damaged" in overview
     assert "tuned@1 on data@1" in overview
+
+
+def test_only_listed_host_names_are_answered(page):
+    answers = [page.request.get("/", headers={"Host": name}).status for name in ("lab.example", "elsewhere.example")]
+
+    assert answers == [200, 400]
 
 
 def test_a_taken_port_is_explained(etch):
