@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from etch_core.dashboard.catalogue import Catalogue
+from etch_core.evaluation.comparison import compare_runs
 from etch_core.mesh import faces_hash, lengths
 from etch_core.store.bodies import load_faces
 from etch_core.store.evaluations import all_evaluations
@@ -14,13 +16,16 @@ from etch_core.store.garbage import collect_garbage
 from etch_core.store.lineage import seen_scans
 from etch_core.store.models import load_weights, resolve_model
 from etch_core.store.tables import from_parquet
-from etch_core.store.versions import datasets
+from etch_core.store.versions import datasets, decisions
 from tests.etch_core.datasets.toy_source import rows_of
 
 
-def test_a_store_of_the_first_format_still_opens(tmp_path):
-    store = Store.open(str(shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "store")))
+@pytest.fixture
+def store(tmp_path):
+    return Store.open(str(shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "store")))
 
+
+def test_a_store_of_the_first_format_still_opens(store):
     assert collect_garbage(store) == {}
 
     dataset = datasets(store).resolve("data")
@@ -34,7 +39,19 @@ def test_a_store_of_the_first_format_still_opens(tmp_path):
     model = resolve_model(store, "tuned")
     assert (load_weights("tuned", store.url), model.ancestors) == (b"second", ("tuned@1",))
     assert seen_scans(store, model) == {labelled.scan_hash}
+    decision = decisions(store).latest("tuned")
+    assert (decision.version, decision.rival, decision.promoted) == (2, "tuned@1", True)
 
     [evaluation] = all_evaluations(store)
     assert (evaluation.model, evaluation.dataset, evaluation.partial_split) == ("tuned@2", "data@1", True)
-    assert from_parquet(store.read(evaluation.metrics_path))["status"].to_pylist() == ["fitted"]
+    assert from_parquet(store.read(evaluation.metrics_path))["status"].to_pylist() == ["scored", "fitted"]
+
+
+def test_the_dashboard_reads_it_with_nothing_damaged(store):
+    catalogue = Catalogue(store)
+
+    snapshot = catalogue.look()
+
+    assert snapshot.damaged == {}
+    [run] = map(catalogue.run, snapshot.entries)
+    assert compare_runs(run, run).overall.after.mean == pytest.approx(1, abs=0.02)
