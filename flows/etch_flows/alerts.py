@@ -64,7 +64,8 @@ def _install(name: str, action: object, **trigger: object) -> None:
     )
     with get_client(sync_client=True) as client:
         if installed := client.read_automations_by_name(name):
-            # An update sends only the fields that were set, and the server wants them all.
-            client.update_automation(installed[0].id, AutomationCore.model_validate(automation.model_dump()))
+            # An update sends only the fields that were set, and the server wants all but the owner.
+            whole = AutomationCore.model_validate(automation.model_dump(exclude={"owner_resource"}))
+            client.update_automation(installed[0].id, whole)
         else:
             client.create_automation(automation)

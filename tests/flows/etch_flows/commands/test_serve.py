@@ -44,7 +44,7 @@ def test_a_schedule_fires_by_itself_alerts_arrive_and_nothing_leaks_or_stays(tmp
     api = f"http://127.0.0.1:{port}/api"
     with ExitStack() as stack:
         scheduler, _ = stack.enter_context(dask_cluster(tmp_path, "CPU=1", "CPU=1"))
-        hook, alerts = stack.enter_context(webhook())
+        hook, posted = stack.enter_context(webhook())
         (tmp_path / "etch.toml").write_text(SETTINGS.format(bucket=s3_url, scheduler=scheduler))
         plain = {name: value for name, value in os.environ.items() if name not in NO_TELEMETRY}
         plain |= {"PREFECT_HOME": str(tmp_path / "prefect"), "ETCH_WEBHOOK_URL": hook}
@@ -78,12 +78,17 @@ def test_a_schedule_fires_by_itself_alerts_arrive_and_nothing_leaks_or_stays(tmp
         [often] = [each["id"] for each in httpx.post(f"{api}/deployments/filter").json() if each["schedules"]]
         httpx.post(f"{api}/deployments/{often}/pause_deployment").raise_for_status()
         assert run_by_hand(f"{s3_url}/nothing").returncode == 1
-        assert "is not a folder" in wait_for(lambda: alerts)[0]["text"]
+
+        def alerts():
+            # On a slow machine, the schedule also cancels runs that would overlap.
+            return [alert for alert in posted if alert["event"] != "prefect.flow-run.Cancelled"]
+
+        assert "is not a folder" in wait_for(alerts)[0]["text"]
         with temporary_settings({PREFECT_API_URL: api}):
             regress()
-            wait_for(lambda: len(alerts) == 2)
-            assert [alert["event"] for alert in alerts] == ["prefect.flow-run.Failed", REGRESSED]
-            assert alerts[1]["text"].endswith('tuned@2 against tuned@1 on dev. Much "worse" <here>.')
+            wait_for(lambda: len(alerts()) == 2)
+            assert [alert["event"] for alert in alerts()] == ["prefect.flow-run.Failed", REGRESSED]
+            assert alerts()[1]["text"].endswith('tuned@2 against tuned@1 on dev. Much "worse" <here>.')
 
             secret = {"name": "a", "settings": {"kind": "folder", "source": f"s3://key:{(key := uuid4().hex)}@bucket"}}
             assert httpx.post(f"{api}/deployments/{often}/create_flow_run", json={"parameters": secret}).is_error
