@@ -8,7 +8,8 @@ from jaxtyping import Float
 from scipy.spatial import KDTree
 
 from etch_core.body.markers import MARKERS
-from etch_core.body.model import BodyModel, stature_m
+from etch_core.body.model import BodyModel, open_body, stature_m
+from etch_core.body.skeleton import JOINT
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.solver import MarkerFit
 from etch_core.mesh import Mesh
@@ -17,12 +18,18 @@ Status = Literal["ok", "uncertain", "failed"]
 
 # Mean vertex error per unit of the markers' overall sigma, on the tuning set.
 _ERROR_PER_SIGMA = 2.3
-MAX_EXPECTED_ERROR_CM = 3.0
+MAX_EXPECTED_ERROR_CM = 2.5
 _STATURE_RANGE_M = (1.3, 2.2)
 # Farther from the skin than any skirt hangs, and deeper inside it than any noise goes.
 _FOREIGN_M, _MAX_FOREIGN_SHARE = 0.3, 0.08
 _BURIED_M, _MAX_BURIED_SHARE = 0.025, 0.06
-_MISSING_M, _MISSING_WORTH_SAYING = 0.1, 5
+_MISSING_M, _MISSING_WORTH_SAYING = 0.08, 3
+# A limb that the scan lacks is often tucked into the rest, with confidence. Its end then lies off every surface.
+_UNSEEN_M = 0.045
+_LIMB_ENDS = {
+    "head": "head", "left hand": "left_wrist", "right hand": "right_wrist", "left foot": "left_ankle",
+    "right foot": "right_ankle",
+}  # fmt: skip
 _CHECKED_POINTS = 1500
 
 
@@ -42,10 +49,13 @@ def judge(
 ) -> Verdict:
     """The points and the body are in metres."""
     error_cm, stature = 100 * _ERROR_PER_SIGMA * markers.overall_sigma_m, stature_m(model, fit.parameters.betas)
-    points = points[:_CHECKED_POINTS]
-    distance_m, nearest = KDTree(body.vertices, balanced_tree=False, compact_nodes=False).query(points)
-    depth_m = ((body.vertices[nearest] - points) * body.vertex_normals()[nearest]).sum(axis=1)
+    some = points[:_CHECKED_POINTS]
+    distance_m, nearest = KDTree(body.vertices, balanced_tree=False, compact_nodes=False).query(some)
+    depth_m = ((body.vertices[nearest] - some) * body.vertex_normals()[nearest]).sum(axis=1)
     foreign, buried = np.mean(distance_m > _FOREIGN_M), np.mean(depth_m > _BURIED_M)
+    off_scan_m = KDTree(points).query(model.landmarks.interpolate(body.vertices))[0]
+    part = open_body().landmarks.interpolate(open_body().skinning_weights).argmax(axis=1)
+    unseen = [name for name, joint in _LIMB_ENDS.items() if not off_scan_m[part == JOINT[joint]].mean() <= _UNSEEN_M]
     # Each check is a pass condition, so that NaN fails it.
     checks = {
         f"The expected error is {error_cm:.1f} cm: the scan may be partial, wrongly scaled, or not of one person.": (
@@ -56,8 +66,9 @@ def judge(
         ),
         f"{foreign:.0%} of the scan is far from the body: crop away other things.": foreign <= _MAX_FOREIGN_SHARE,
         f"{buried:.0%} of the scan lies deep inside the body.": buried <= _MAX_BURIED_SHARE,
+        f"The scan shows nothing where the {' or '.join(unseen)} was put.": not unseen,
     }
-    missing = np.sum(KDTree(points).query(body.vertices[model.marker_vertices])[0] > _MISSING_M)
+    missing = np.sum(off_scan_m[:MARKERS] > _MISSING_M)
     note = f"{missing} of the {MARKERS} markers are missing from the scan, or deep under its clothes."
     doubts = tuple(doubt for doubt, passed in checks.items() if not passed)
     return Verdict(error_cm, doubts, (note,) if missing >= _MISSING_WORTH_SAYING else ())

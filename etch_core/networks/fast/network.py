@@ -16,8 +16,8 @@ from etch_core.networks.fast.refiner import RefinerNetwork, refiner_view
 from etch_core.networks.interface import Prediction
 from etch_core.targets.field import TightnessField
 
-REFINEMENTS = 4
-_SECOND_THOUGHTS_M = 0.009
+REFINEMENTS = 3
+_SECOND_THOUGHTS_M = 0.008
 _QUARTER_TURN = np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])
 _AGREEMENT_M = 0.05
 
