@@ -46,6 +46,8 @@ def shared_cluster(resources: Resources, most_workers: int = CPU_COUNT) -> Itera
 
 @contextmanager
 def local_cluster(resources: Resources, most_workers: int = CPU_COUNT) -> Iterator[Cluster]:
+    # On a busy machine it warns of each worker that is slow to exit.
+    logging.getLogger("distributed.nanny").setLevel(logging.ERROR)
     gpus = 0
     if resources.device != "cpu":
         import torch
