@@ -13,7 +13,9 @@ _FOLDERS = (
     "checkpoints",
 )  # fmt: skip
 # Whatever else a user keeps in these folders is not ours to delete.
-_OUR_FILE = re.compile(r"\w+/[0-9a-f]{16,32}(-[0-9a-f]{32})?\.\w+")
+_OUR_FILE = re.compile(
+    r"\w+/[0-9a-f]{32}(-[0-9a-f]{32})?\.(?!ply|png|npz)\w+|bodies/[0-9a-f]{32}\.npz|faces/[0-9a-f]{16}\.npy"
+)
 
 
 def collect_garbage(store: Store, *, keep_versions: int | None = None, dry_run: bool = False) -> dict[str, int]:
