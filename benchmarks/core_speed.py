@@ -1,4 +1,4 @@
-"""The three steps that users wait for, on one core, each as the median over different frames.
+"""The three steps that users wait for, on one core, over different frames.
 
 OMP_NUM_THREADS=1 python -m benchmarks.core_speed
 """
@@ -42,7 +42,8 @@ def report(title: str, calls: Sequence[Callable[[], object]]) -> None:
         started = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - started)
-    print(f"{title:<48} median {1000 * np.median(seconds):6.2f} ms   slowest {1000 * max(seconds):6.2f} ms")
+    median, mean, slowest = 1000 * np.array([np.median(seconds), np.mean(seconds), max(seconds)])
+    print(f"{title:<42} median {median:6.2f} ms   mean {mean:6.2f} ms   slowest {slowest:6.2f} ms")
 
 
 def main() -> None:

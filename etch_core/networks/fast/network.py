@@ -52,12 +52,11 @@ class FastNetwork(nn.Module):
         rows = coordinate_rows(points - centre)
         axes = principal_axes(rows)
         votes = self._vote(rows, axes)
-        markers = self._refine(rows, _consensus(votes))
+        markers = self._refine(rows, [_consensus(votes)])
         if markers.overall_sigma_m > _SECOND_THOUGHTS_M:
             # Refining cannot untangle a limb that the votes put in the wrong place, but another vote may have it right.
             votes += self._vote(np.roll(rows, len(points) // 2, axis=1), _QUARTER_TURN @ axes)
-            tries = [markers, *(self._refine(rows, vote) for vote in votes)]
-            markers = min(tries, key=lambda estimates: estimates.overall_sigma_m)
+            markers = min(markers, self._refine(rows, votes), key=lambda estimates: estimates.overall_sigma_m)
         markers = MarkerEstimates(markers.positions + centre, markers.whitening)
         return Prediction(markers, lambda: _field_of_body(points, markers))
 
@@ -73,14 +72,17 @@ class FastNetwork(nn.Module):
             )
         ]
 
-    def _refine(self, rows: Float[np.ndarray, "3 points"], markers: MarkerEstimates) -> MarkerEstimates:
-        fit = None
+    def _refine(self, rows: Float[np.ndarray, "3 points"], votes: list[MarkerEstimates]) -> MarkerEstimates:
+        """Each vote is refined alone. After each round, the surest third goes on."""
+        rivals: list[tuple[MarkerEstimates, BodyParameters | None]] = [(vote, None) for vote in votes]
         for _ in range(REFINEMENTS):
-            fit = step_towards(markers, fit)
-            view = refiner_view(rows, fit)
-            moves, log_sigma = self.refiner(self._batch([view.placement]), self._batch([view.features]))
-            markers = view.estimates(moves[0].cpu().numpy(), log_sigma[0].cpu().numpy())
-        return markers
+            fits = [step_towards(markers, fit) for markers, fit in rivals]
+            views = [refiner_view(rows, fit) for fit in fits]
+            outputs = self.refiner(self._batch([v.placement for v in views]), self._batch([v.features for v in views]))
+            moves, log_sigma = (output.cpu().numpy() for output in outputs)
+            rivals = [(views[i].estimates(moves[i], log_sigma[i]), fit) for i, fit in enumerate(fits)]
+            rivals = sorted(rivals, key=lambda rival: rival[0].overall_sigma_m)[: -(-len(rivals) // 3)]
+        return rivals[0][0]
 
     def _batch(self, arrays: list[np.ndarray]) -> torch.Tensor:
         return torch.from_numpy(np.stack(arrays)).to(self.refiner.identity.device)
