@@ -3,6 +3,7 @@
 Not `multiprocessing`, which refuses to start from a daemonic process such as a cluster's worker.
 """
 
+import io
 import os
 import pickle
 import signal
@@ -10,7 +11,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from etch_core.errors import InputError
 
@@ -84,7 +85,7 @@ def _answer_calls() -> None:
     # What a library prints must not get among the answers.
     with os.fdopen(os.dup(1), "wb") as answers:
         os.dup2(2, 1)
-        while sys.stdin.buffer.peek(1):
+        while cast("io.BufferedReader", sys.stdin.buffer).peek(1):
             function = pickle.load(sys.stdin.buffer)
             try:
                 answer = pickle.dumps((function(), None))

@@ -20,5 +20,5 @@ def choose_device(requested: Device) -> Literal["cpu", "cuda"]:
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Without the instructions, it is emulated and slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))

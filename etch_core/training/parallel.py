@@ -32,7 +32,7 @@ class Team:
         if self.size > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.size
             distributed.all_reduce(flat)
-            for tensor, mean in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+            for tensor, mean in zip(tensors, torch.split(flat, [tensor.numel() for tensor in tensors]), strict=True):
                 tensor.copy_(mean.view_as(tensor))
 
 
