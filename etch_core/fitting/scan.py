@@ -28,6 +28,8 @@ from etch_core.targets.field import TightnessField
 MIN_POINTS = 300
 # The model classes of `smplx` use ten betas of any file with fewer components than this, so more would not replay.
 _FULL_SHAPE_SPACE = 300
+# A network's errors agree with each other, so the residuals understate them, and the prior has to be firmer.
+_SHAPE_PRIOR = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +114,7 @@ def _fit(points: Float[np.ndarray, "points 3"], units: Units, model: BodyModel, 
     metres = METRES_PER_UNIT[units]
     prediction = network.predict(points * metres)
     all_betas = model.model_type == "open" or model.shapedirs.shape[2] >= _FULL_SHAPE_SPACE
-    fit = fit_markers(model, prediction.markers, betas=None if all_betas else 10)
+    fit = fit_markers(model, prediction.markers, betas=None if all_betas else 10, shape_prior=_SHAPE_PRIOR)
     body = pose_body(model, fit.parameters)
     verdict = judge(points * metres, prediction.markers, fit, model, body.mesh)
     return ScanFit(

@@ -57,6 +57,7 @@ def fit_markers(
     start: BodyParameters | None = None,
     free_joints: tuple[int, ...] = BODY,
     max_steps: int = 20,
+    shape_prior: float = 1.0,
 ) -> MarkerFit:
     """`betas` is how many to fit, at most. Joints that are not free keep their start, or the relaxed pose."""
     count = len(markers.positions)
@@ -81,7 +82,7 @@ def fit_markers(
     else:
         pose, transl = start.pose.astype(np.float64), start.transl - centre
         shape[: len(start.betas)] = start.betas[: len(shape)]
-    prior = _prior_precision(free_joints, len(shape))
+    prior = _prior_precision(free_joints, len(shape), shape_prior)
     # Damped steps depend on the axes that they are taken in. In the start's own, the fit turns with its markers.
     axes = np.empty((3, 3))
     rotvec_to_matrix(pose[0], axes, np.empty((3, 3)))
@@ -94,12 +95,12 @@ def fit_markers(
 
 
 @lru_cache(maxsize=32)
-def _prior_precision(free_joints: tuple[int, ...], betas: int) -> Float[np.ndarray, "unknowns"]:
+def _prior_precision(free_joints: tuple[int, ...], betas: int, shape_prior: float) -> Float[np.ndarray, "unknowns"]:
     sigmas = [
         _POSE_SIGMA[JOINT_NAMES[joint].split("_")[-1]] if joint < BODY_JOINTS else _OTHER_POSE_SIGMA
         for joint in free_joints
     ]
-    return np.concatenate([np.zeros(3), np.ravel(sigmas) ** -2.0, np.ones(betas)])
+    return np.concatenate([np.zeros(3), np.ravel(sigmas) ** -2.0, np.full(betas, shape_prior)])
 
 
 def _turn(

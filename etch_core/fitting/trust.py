@@ -25,7 +25,7 @@ _FOREIGN_M, _MAX_FOREIGN_SHARE = 0.3, 0.08
 _BURIED_M, _MAX_BURIED_SHARE = 0.025, 0.06
 _MISSING_M, _MISSING_WORTH_SAYING = 0.08, 3
 # A limb that the scan lacks is often tucked into the rest, with confidence. Its end then lies off every surface.
-_UNSEEN_M = 0.045
+_UNSEEN_M, _VAGUE_M = 0.045, 0.025
 _LIMB_ENDS = {
     "head": "head", "left hand": "left_wrist", "right hand": "right_wrist", "left foot": "left_ankle",
     "right foot": "right_ankle",
@@ -56,6 +56,12 @@ def judge(
     off_scan_m = KDTree(points).query(model.landmarks.interpolate(body.vertices))[0]
     part = open_body().landmarks.interpolate(open_body().skinning_weights).argmax(axis=1)
     unseen = [name for name, joint in _LIMB_ENDS.items() if not off_scan_m[part == JOINT[joint]].mean() <= _UNSEEN_M]
+    sigma_m = markers.sigma_m
+    vague = [
+        name
+        for name, joint in _LIMB_ENDS.items()
+        if not sigma_m[part[: len(sigma_m)] == JOINT[joint]].mean() <= _VAGUE_M
+    ]
     # Each check is a pass condition, so that NaN fails it.
     checks = {
         f"The expected error is {error_cm:.1f} cm: the scan may be partial, wrongly scaled, or not of one person.": (
@@ -67,6 +73,7 @@ def judge(
         f"{foreign:.0%} of the scan is far from the body: crop away other things.": foreign <= _MAX_FOREIGN_SHARE,
         f"{buried:.0%} of the scan lies deep inside the body.": buried <= _MAX_BURIED_SHARE,
         f"The scan shows nothing where the {' or '.join(unseen)} was put.": not unseen,
+        f"The network is unsure of the {' and '.join(vague)}.": not vague,
     }
     missing = np.sum(off_scan_m[:MARKERS] > _MISSING_M)
     note = f"{missing} of the {MARKERS} markers are missing from the scan, or deep under its clothes."

@@ -10,6 +10,7 @@ from torch import nn
 from etch_core.body.model import BodyParameters, open_body
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.solver import fit_markers
+from etch_core.mesh import lengths
 from etch_core.networks.fast.coarse import SIGNS, CoarseNetwork, coarse_view, patch_seeds, principal_axes
 from etch_core.networks.fast.patches import coordinate_rows
 from etch_core.networks.fast.refiner import RefinerNetwork, refiner_view
@@ -20,6 +21,7 @@ REFINEMENTS = 3
 _SECOND_THOUGHTS_M = 0.008
 _QUARTER_TURN = np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])
 _AGREEMENT_M = 0.05
+_VOTE_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -74,15 +76,17 @@ class FastNetwork(nn.Module):
 
     def _refine(self, rows: Float[np.ndarray, "3 points"], votes: list[MarkerEstimates]) -> MarkerEstimates:
         """Each vote is refined alone. After each round, the surest third goes on."""
-        rivals: list[tuple[MarkerEstimates, BodyParameters | None]] = [(vote, None) for vote in votes]
-        for _ in range(REFINEMENTS):
-            fits = [step_towards(markers, fit) for markers, fit in rivals]
-            views = [refiner_view(rows, fit) for fit in fits]
+        rivals: list[tuple[list[MarkerEstimates], BodyParameters | None]] = [([vote], None) for vote in votes]
+        for round_ in range(REFINEMENTS):
+            fits = [step_towards(rounds[-1], fit) for rounds, fit in rivals]
+            # The wide look takes only the first points, so each round puts others first.
+            turned = np.roll(rows, 1024 * round_, axis=1)
+            views = [refiner_view(turned, fit) for fit in fits]
             outputs = self.refiner(self._batch([v.placement for v in views]), self._batch([v.features for v in views]))
             moves, log_sigma = (output.cpu().numpy() for output in outputs)
-            rivals = [(views[i].estimates(moves[i], log_sigma[i]), fit) for i, fit in enumerate(fits)]
-            rivals = sorted(rivals, key=lambda rival: rival[0].overall_sigma_m)[: -(-len(rivals) // 3)]
-        return rivals[0][0]
+            rivals = [([*rivals[i][0], views[i].estimates(moves[i], log_sigma[i])], fit) for i, fit in enumerate(fits)]
+            rivals = sorted(rivals, key=lambda rival: rival[0][-1].overall_sigma_m)[: -(-len(rivals) // 3)]
+        return _blend(rivals[0][0])
 
     def _batch(self, arrays: list[np.ndarray]) -> torch.Tensor:
         return torch.from_numpy(np.stack(arrays)).to(self.refiner.identity.device)
@@ -97,6 +101,14 @@ def _consensus(votes: list[MarkerEstimates]) -> MarkerEstimates:
     precision = agreement / sigma_m**2
     mean = (precision[..., None] * positions).sum(axis=0) / precision.sum(axis=0)[:, None]
     return MarkerEstimates.isotropic(mean, np.sqrt(agreement.sum() / precision.sum(axis=0)))
+
+
+def _blend(rounds: list[MarkerEstimates]) -> MarkerEstimates:
+    """The last two rounds, drawn a little toward the vote where that is near: the two stages err in different ways."""
+    vote, positions = rounds[0].positions, (rounds[-2].positions + rounds[-1].positions) / 2
+    towards = vote - positions[: len(vote)]
+    positions[: len(vote)] += _VOTE_SHARE * towards / (1 + (lengths(towards)[:, None] / _AGREEMENT_M) ** 2)
+    return MarkerEstimates(positions, rounds[-1].whitening)
 
 
 def _field_of_body(points: Float[np.ndarray, "points 3"], markers: MarkerEstimates) -> TightnessField:
