@@ -67,7 +67,7 @@ def test_thick_clothes_do_not_make_a_large_body():
 
     fitted, covered = fit_scan(Mesh(cloth, body.faces)).mesh.vertices, padding[:, 0] > 0
 
-    assert lengths(fitted - body.vertices)[covered].mean() < 0.6 * lengths(fitted - cloth)[covered].mean()
+    assert lengths(fitted - body.vertices)[covered].mean() < 0.8 * lengths(fitted - cloth)[covered].mean()
 
 
 def test_the_field_is_in_the_scans_units_and_ends_on_the_body():

@@ -1,6 +1,8 @@
 import os
 import subprocess
+import sys
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from uuid import uuid4
 
 import fsspec
@@ -17,6 +19,7 @@ from etch_tasks.orchestrator import NO_TELEMETRY, PREFECT_API_URL, temporary_set
 from tests.etch_core.datasets.toy_source import padded_person
 from tests.servers import BIN, S3_SECRET, dask_cluster, free_port, running, wait_for, wait_for_port, webhook
 
+ROOT = Path(__file__).parents[4]
 # A sixth field gives the seconds.
 SETTINGS = """
 [resources]
@@ -85,7 +88,11 @@ def test_a_schedule_fires_by_itself_alerts_arrive_and_nothing_leaks_or_stays(tmp
 
         assert "is not a folder" in wait_for(alerts)[0]["text"]
         with temporary_settings({PREFECT_API_URL: api}):
-            regress()
+            # Prefect sends a process's events to the first server that it met, which other tests have chosen.
+            code = f"import runpy; runpy.run_path({__file__!r})['regress']()"
+            subprocess.run(
+                [sys.executable, "-c", code], env=os.environ | {"PREFECT_API_URL": api}, cwd=ROOT, check=True
+            )
             wait_for(lambda: len(alerts()) == 2)
             assert [alert["event"] for alert in alerts()] == ["prefect.flow-run.Failed", REGRESSED]
             assert alerts()[1]["text"].endswith('tuned@2 against tuned@1 on dev. Much "worse" <here>.')
