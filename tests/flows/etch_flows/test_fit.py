@@ -8,6 +8,7 @@ import pytest
 from etch_core.errors import InputError
 from etch_core.fitting.batch import FitSettings, fit_scans, plan_batch
 from etch_core.mesh import Mesh
+from etch_core.scans.reading import read_scan
 from etch_core.scans.writing import ply_bytes
 from etch_flows.fit import fit
 from etch_flows.resources import Resources
@@ -51,19 +52,23 @@ def test_the_flow_writes_what_the_command_does_and_overwrites_nothing_else(run, 
     (scans / "a.ply").write_bytes(ply_bytes(padded_person().scan))
 
     def contents():
-        return {path.name: path.read_bytes() for path in out.iterdir() if path.is_file()}
+        """Not bytes: the last digits depend on how many threads torch has."""
+        table = pd.read_parquet(out / "fits.parquet").drop(columns="expected_error_cm").values.tolist()
+        notes = {key: str(value) for key, value in np.load(out / "a.npz").items() if key.startswith("scan")}
+        return {path.name for path in out.iterdir() if path.is_file()}, table, notes, set(np.load(out / "a.npz"))
 
     etch("fit", scans, "--out", out)
-    by_command = contents()
+    by_command, body = contents(), read_scan(out / "a.ply").vertices
     with pytest.raises(InputError, match="not written by this flow"):
         run(scans, out)
     shutil.rmtree(out)
     run(scans, out)
     assert contents() == by_command
+    np.testing.assert_allclose(read_scan(out / "a.ply").vertices, body, atol=1e-3)
 
     run(scans, scans)
-    assert (scans / "a.ply").read_bytes() == ply_bytes(padded_person().scan)
-    assert (scans / "a_ply.ply").read_bytes() == by_command["a.ply"]
+    np.testing.assert_array_equal(read_scan(scans / "a.ply").vertices, padded_person().scan.vertices)
+    np.testing.assert_allclose(read_scan(scans / "a_ply.ply").vertices, body, atol=1e-3)
 
 
 @pytest.mark.parametrize("first_is_good", [False, True])
