@@ -97,7 +97,7 @@ def exact_agreement(seed):
 
 
 def test_labels_and_confidence_agree_with_exact_geodesics():
-    agreement, confidence_error = exact_agreement(1)
+    agreement, confidence_error = np.mean([exact_agreement(seed) for seed in (1, 2, 3)], axis=0)
 
     assert agreement >= 0.99
     assert confidence_error < 0.002
