@@ -54,6 +54,11 @@ def faces_hash(faces: Int[np.ndarray, "faces 3"]) -> str:
     return hashlib.sha256(np.ascontiguousarray(faces, dtype="<i4").tobytes()).hexdigest()[:16]
 
 
+def quartered(faces: Int[np.ndarray, "faces 3"], middles: Int[np.ndarray, "faces 3"]) -> Int[np.ndarray, "quarters 3"]:
+    """Four faces for each. `middles` are the vertices halfway from each corner to the next."""
+    return np.vstack([middles, np.stack([faces, middles, np.roll(middles, 1, axis=1)], axis=2).reshape(-1, 3)])
+
+
 def lengths(vectors: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch"]:
     return np.asarray(np.sqrt(np.einsum("...i,...i->...", vectors, vectors)))
 

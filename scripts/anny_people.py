@@ -9,9 +9,9 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from etch_core.body.skeleton import FINGERS, JOINT, JOINT_NAMES, PARENTS
+from etch_core.datasets.synthetic.people import STATURE_RANGE_M
 from etch_core.mesh import Mesh, unit
 
-STATURE_RANGE_M = (1.4, 2.1)
 _BMI_RANGE = (15.0, 48.0)
 _Z_UP_TO_Y_UP = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
 _FINGER_NUMBER = {"thumb": 1, "index": 2, "middle": 3, "ring": 4, "pinky": 5}

@@ -144,6 +144,10 @@ def _stamp(info: dict[str, Any]) -> str:
     return f"{info['size']}:{info.get('ETag') or info.get('mtime') or info.get('created')}"
 
 
+def disk_stamp(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
 def _walk_disk(folder: str, prefix: str, suffixes: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """fsspec's own walk follows no links, hides errors, and takes five times as long."""
     with os.scandir(folder) as scanned:
@@ -157,8 +161,7 @@ def _walk_disk(folder: str, prefix: str, suffixes: tuple[str, ...]) -> Iterator[
                 if not (entry.is_symlink() and Path(folder).resolve().is_relative_to(Path(entry.path).resolve())):
                     yield from _walk_disk(entry.path, f"{prefix}{entry.name}/", suffixes)
             elif entry.name.lower().endswith(suffixes):
-                status = entry.stat()
-                yield prefix + entry.name, f"{status.st_size}:{status.st_mtime_ns}"
+                yield prefix + entry.name, disk_stamp(entry.stat())
             elif entry.is_symlink() and "." not in entry.name:
                 entry.stat()
         except FileNotFoundError:

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from etch_core.datasets.tree import Tree
+from etch_core.datasets.tree import Tree, disk_stamp
 from etch_core.errors import InputError
 from etch_core.fitting import outputs
 from etch_core.fitting.outputs import SUFFIXES, TABLE, FitRow, as_text
@@ -70,7 +70,7 @@ def plan_jobs(inputs: Sequence[Path], out: Path) -> list[Job]:
 
 
 def write_fit(job: Job, scan: Mesh, fit: ScanFit) -> FitRow:
-    for suffix, data in outputs.fit_files(as_text(job.scan), scan, fit, _stamp(job.scan)).items():
+    for suffix, data in outputs.fit_files(as_text(job.scan), scan, fit, disk_stamp(job.scan.stat())).items():
         outputs.write_whole(job.output(suffix), data)
     return outputs.fit_row(as_text(job.scan), as_text(job.output(".ply")), fit)
 
@@ -78,7 +78,7 @@ def write_fit(job: Job, scan: Mesh, fit: ScanFit) -> FitRow:
 def write_failure(job: Job, message: str) -> FitRow:
     """Removes an earlier fit if the scan has changed, since it would pass for a fit of what the file now holds."""
     if earlier := _fit_of(job.output(".npz")):
-        if not job.scan.exists() or earlier.scan_stamp == _stamp(job.scan):
+        if not job.scan.exists() or earlier.scan_stamp == disk_stamp(job.scan.stat()):
             message += f" Its earlier fit, {job.output('.ply')}, is kept."
         else:
             for suffix in reversed(SUFFIXES):
@@ -124,11 +124,6 @@ def _fit_of(file: Path) -> _EarlierFit | None:
             return earlier if hashlib.file_digest(content, "sha256").hexdigest() in earlier.checksums else None
     except (OSError, KeyError, ValueError, zipfile.BadZipFile):
         return None
-
-
-def _stamp(scan: Path) -> str:
-    status = scan.stat()
-    return f"{status.st_size}:{status.st_mtime_ns}"
 
 
 def _resolved(path: Path) -> Path:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from etch_core.jit import kernel
-from etch_core.mesh import Mesh, faces_hash
+from etch_core.mesh import Mesh, faces_hash, quartered
 
 # A vertex is marched again only for a gain above this.
 _REOPEN_M = 1e-5
@@ -52,8 +52,7 @@ def _subdivide(mesh: Mesh) -> _Subdivision:
     count, faces = len(mesh.vertices), mesh.faces.astype(np.int64)
     following = np.roll(faces, -1, axis=1)
     keys, edge = np.unique(np.minimum(faces, following) * count + np.maximum(faces, following), return_inverse=True)
-    middles = count + edge
-    fine = np.vstack([middles, np.stack([faces, middles, np.roll(middles, 1, axis=1)], axis=2).reshape(-1, 3)])
+    fine = quartered(faces, count + edge)
     corners = np.vstack([np.roll(fine, -shift, axis=1) for shift in range(3)])
     corners = corners[np.argsort(corners[:, 0], kind="stable")]
     starts = np.searchsorted(corners[:, 0], np.arange(count + len(keys) + 1))

@@ -58,11 +58,6 @@ def _mixture() -> _Mixture:
         return _Mixture(*(arrays[key].astype(np.float64) for key in ("shares", "means", "factors")))
 
 
-def mean_pose() -> Float[np.ndarray, "21 3"]:
-    """Of the joints below the root."""
-    return np.asarray(_mixture().shares @ _mixture().means).reshape(-1, 3)
-
-
 def random_pose(rng: np.random.Generator) -> Float[np.ndarray, "22 3"]:
     """The root is upright or leaning, mostly, with +Y up; and it faces anywhere."""
     pose = _captured_pose(rng)

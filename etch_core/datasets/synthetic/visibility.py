@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from etch_core.mesh import Mesh, lengths, unit
+from etch_core.mesh import Mesh, lengths, quartered, unit
 from etch_core.rays import RayCaster
 
 # The six axes of an icosahedron. A point is tried from the end that it faces.
@@ -51,6 +51,6 @@ def outer_surface(scene: Mesh) -> Mesh:
         vertices = np.vstack(
             [vertices, (vertices[corners] + vertices[np.roll(corners, -1, axis=1)]).reshape(-1, 3) / 2]
         )
-        faces = np.vstack([middles, np.stack([corners, middles, np.roll(middles, 1, axis=1)], axis=2).reshape(-1, 3)])
+        faces = quartered(corners, middles)
     used, faces = np.unique(np.concatenate(kept), return_inverse=True)
     return Mesh(vertices[used], faces)
