@@ -9,8 +9,8 @@ import numpy as np
 
 from etch_core.body.model import BodyModel, open_body
 from etch_core.body.registration import METHOD_VERSION, register_landmarks
+from etch_core.locations import whole_file
 from etch_core.mesh import SurfacePoints
-from etch_core.whole_file import whole_file
 
 
 def cached_landmarks(model: BodyModel, name: str) -> SurfacePoints:

@@ -13,6 +13,7 @@ from typing import Any
 import fsspec
 
 from etch_core.errors import InputError
+from etch_core.locations import filesystem
 from etch_core.mesh import Mesh
 from etch_core.scans.reading import MALFORMED, MAX_FILE_BYTES, parse_scan
 from etch_core.store.files import MARKER
@@ -95,12 +96,7 @@ class Tree:
             return parse_scan(file, self.locate(path))
 
     def _resolve(self, path: str) -> tuple[fsspec.AbstractFileSystem, str]:
-        # Not `url_to_fs`, which would take a "::" in a file's name for a chain of protocols.
-        protocol = self.url.partition("://")[0] if "://" in self.url else "file"
-        try:
-            fs = fsspec.filesystem(protocol, use_listings_cache=False)
-        except (ValueError, ImportError) as error:
-            raise InputError(f"{self.url}: {error}. Give a folder or an s3:// URL.") from error
+        fs = filesystem(self.url)
         return fs, fs._strip_protocol(self.locate(path))
 
     def _zipped(self, path: str) -> tuple[zipfile.ZipFile, str] | None:

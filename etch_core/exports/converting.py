@@ -17,8 +17,8 @@ from etch_core.exports.glb import glb_bytes
 from etch_core.exports.parameters import amass_bytes, smpl_bytes
 from etch_core.exports.saved import SavedTake, read_takes
 from etch_core.exports.tightness import tightness_bytes
-from etch_core.fitting.locations import remove, write_whole
 from etch_core.fitting.naming import FRAME_LIST
+from etch_core.locations import remove, write_whole
 from etch_core.store.files import absolute_url
 
 Format = Literal["glb", "smpl", "amass", "tightness"]

@@ -15,7 +15,6 @@ from etch_core.datasets.settings import Location
 from etch_core.datasets.tree import Tree
 from etch_core.errors import InputError
 from etch_core.fitting import outputs
-from etch_core.fitting.locations import filesystem, write_whole
 from etch_core.fitting.naming import SUFFIXES, TABLE, as_text, choose_stems, scans_in
 from etch_core.fitting.outputs import FitRow
 from etch_core.fitting.scan import network_for
@@ -23,6 +22,7 @@ from etch_core.fitting.sequence import solve_takes
 from etch_core.fitting.steps import Failure, Fitter, Result, Solved, Spread, attempt
 from etch_core.fitting.takes import group_takes, natural_order
 from etch_core.isolation import caller
+from etch_core.locations import filesystem, write_whole
 from etch_core.mesh import Mesh
 from etch_core.provenance import code_version, content_key
 from etch_core.scans.reading import SCAN_SUFFIXES

@@ -14,7 +14,7 @@ from functools import cache
 from itertools import chain, count
 
 from etch_core.datasets.tree import Tree
-from etch_core.fitting.locations import filesystem
+from etch_core.locations import filesystem
 from etch_core.scans.npy import Npz
 from etch_core.scans.reading import SCAN_SUFFIXES
 from etch_core.store.outages import is_outage

@@ -14,14 +14,13 @@ import pyarrow.parquet as pq
 from etch_core.body.skeleton import BODY_JOINTS, HAND_JOINTS
 from etch_core.datasets.tree import Tree
 from etch_core.errors import InputError
-from etch_core.fitting.locations import remove, write_whole
 from etch_core.fitting.naming import SUFFIXES, TABLE
 from etch_core.fitting.scan import ScanFit
 from etch_core.fitting.trust import Status
+from etch_core.locations import remove, whole_file, write_whole
 from etch_core.mesh import Mesh
 from etch_core.reports.picture import picture_png
 from etch_core.scans.writing import ply_bytes
-from etch_core.whole_file import whole_file
 
 _MAX_PICTURED_FACES = 2_000_000
 _SCHEMA = pa.schema(

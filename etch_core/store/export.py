@@ -9,10 +9,10 @@ from pathlib import Path
 
 from etch_core.datasets.rows import ROW_GROUP_FRAMES, parquet_writer
 from etch_core.errors import InputError
+from etch_core.locations import whole_file
 from etch_core.store.files import Store
 from etch_core.store.records import DatasetVersion
 from etch_core.store.tables import read_table
-from etch_core.whole_file import whole_file
 
 
 def export_dataset(store: Store, dataset: DatasetVersion, target: Path, on_frames: Callable[[int], None]) -> None:
