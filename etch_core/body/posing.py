@@ -6,7 +6,8 @@ from functools import lru_cache
 import numpy as np
 import torch
 from jaxtyping import Float
-from smplx.lbs import lbs
+from scipy.spatial.transform import Rotation
+from smplx.lbs import batch_rigid_transform, lbs
 
 from etch_core.body.model import BodyModel, BodyParameters
 from etch_core.mesh import Mesh
@@ -26,6 +27,14 @@ def pose_body(model: BodyModel, parameters: BodyParameters) -> PosedBody:
     # Added in double precision, since a scan may be far from the origin.
     transl = np.asarray(parameters.transl, np.float64)
     return PosedBody(Mesh(vertices[0].numpy() + transl, model.faces), joints[0].numpy() + transl)
+
+
+def joint_moves(
+    model: BodyModel, rest_joints: Float[np.ndarray, "joints 3"], pose: Float[np.ndarray, "joints 3"]
+) -> Float[np.ndarray, "joints 3 4"]:
+    """The rigid move of each joint's part from its rest to this pose, in double precision."""
+    turns, joints = torch.tensor(Rotation.from_rotvec(pose).as_matrix()), torch.tensor(rest_joints, dtype=torch.float64)
+    return np.asarray(batch_rigid_transform(turns[None], joints[None], torch.tensor(model.parents))[1][0, :, :3])
 
 
 @lru_cache(maxsize=8)

@@ -15,7 +15,7 @@ from etch_core.datasets.tree import Tree
 from etch_core.errors import InputError
 from etch_core.exports.glb import glb_bytes
 from etch_core.exports.parameters import amass_bytes, smpl_bytes
-from etch_core.exports.saved import SavedTake, read_takes
+from etch_core.exports.takes import SavedTake, read_takes
 from etch_core.exports.tightness import tightness_bytes
 from etch_core.fitting.naming import FRAME_LIST
 from etch_core.locations import remove, write_whole

@@ -12,9 +12,10 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from etch_core.body.model import open_body
+from etch_core.body.posing import joint_moves
 from etch_core.body.skeleton import JOINT_NAMES, PARENTS
 from etch_core.exports.gltf import INDEX_DATA, VERTEX_DATA, GlbWriter
-from etch_core.exports.saved import SavedTake
+from etch_core.exports.takes import SavedTake
 from etch_core.mesh import Mesh, lengths
 
 TOLERANCE_M = 1e-3
@@ -94,13 +95,10 @@ class _Skin:
         self, about_pelvis: Float[np.ndarray, "vertices 3"], pose: Float[np.ndarray, "joints 3"]
     ) -> Float[np.ndarray, "vertices 3"]:
         """The vertices that this pose would skin into the given ones."""
-        turns, places = Rotation.from_rotvec(pose).as_matrix(), np.zeros_like(self._joints)
-        for joint, parent in list(enumerate(PARENTS))[1:]:
-            places[joint] = places[parent] + turns[parent] @ (self._joints[joint] - self._joints[parent])
-            turns[joint] = turns[parent] @ turns[joint]
-        moves = np.concatenate([turns, places[..., None] - turns @ self._joints[..., None]], axis=2)
+        moves = joint_moves(open_body(), self._joints, pose)
         blended = np.einsum("vk,vkij->vij", self._weights, moves[self._bound_to])
-        return np.asarray(np.linalg.solve(blended[..., :3], about_pelvis[..., None] - blended[..., 3:])[..., 0])
+        turned = about_pelvis + self._joints[0] - blended[..., 3]
+        return np.asarray(np.linalg.solve(blended[..., :3], turned[..., None])[..., 0])
 
 
 def _about_pelvis(take: SavedTake) -> Iterator[Float[np.ndarray, "vertices 3"]]:

@@ -8,7 +8,7 @@ import io
 import numpy as np
 
 from etch_core.body.skeleton import BODY_JOINTS, HAND_JOINTS, JOINT_NAMES
-from etch_core.exports.saved import SavedTake
+from etch_core.exports.takes import SavedTake
 
 _CODEC_VERSION = 2
 _SMPL_VERSION = {"smpl": 0, "smplh": 1, "open": 1, "smplx": 2}

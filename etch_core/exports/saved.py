@@ -1,34 +1,21 @@
-"""A folder of fits, read back as takes."""
+"""One fit, read back from the folder that it was written to."""
 
 import hashlib
 import io
-import zipfile
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
 from typing import cast
 
 import numpy as np
 from jaxtyping import Float
-from scipy.interpolate import make_interp_spline
-from scipy.spatial.transform import Rotation, Slerp
 
 from etch_core.body.model import BodyParameters, Gender, ModelType
 from etch_core.datasets.tree import Tree
 from etch_core.errors import InputError
-from etch_core.fitting.naming import TABLE
-from etch_core.fitting.outputs import FitRow, read_table
-from etch_core.fitting.takes import Take, group_takes
-from etch_core.mesh import Mesh, lengths
-from etch_core.scans.reading import parse_scan
-
-# Between the first ten betas of two single fits: about 0.6 for one person, and 3.5 for two.
-_OTHER_PERSON = 1.7
-# Single precision still holds a tenth of a millimetre this far from the origin.
-_FAR_M = 1000.0
-_SAME_UNIT = 1.5
+from etch_core.fitting.outputs import FitRow
+from etch_core.mesh import Mesh
+from etch_core.scans.npy import Npz
+from etch_core.scans.reading import MALFORMED, parse_scan
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,124 +37,19 @@ class SavedFit:
         data, name = self.folder.read(f"{self.stem}.ply"), self.folder.locate(f"{self.stem}.ply")
         if hashlib.sha256(data).hexdigest() not in self.checksums:
             raise InputError(f"{name} has been changed since it was fitted. Fit {self.row.scan} again.")
-        return parse_scan(io.BytesIO(data), name)
+        return parse_scan(data, name)
 
 
-@dataclass(frozen=True, eq=False)
-class SavedTake:
-    rows: tuple[FitRow | None, ...]
-    """One for each time slot. None where a frame's number was skipped."""
-    fits: tuple[SavedFit, ...]
-    folder: str
-    """Of its scans."""
-    title: str
-
-    @cached_property
-    def slots(self) -> list[int]:
-        """Those of `fits`."""
-        return [slot for slot, row in enumerate(self.rows) if row and row.output]
-
-    @cached_property
-    def betas(self) -> Float[np.ndarray, "betas"]:
-        return np.asarray(np.median([fit.parameters.betas for fit in self.fits], axis=0))
-
-    @cached_property
-    def scales(self) -> Float[np.ndarray, "fits"]:
-        """Single fits each estimate their own scale, which would shake a person who stands far from the origin."""
-        own = np.array([fit.scale for fit in self.fits])
-        usual = np.quantile(own, 0.5, method="lower")
-        return np.where(np.abs(np.log(own / usual)) < np.log(_SAME_UNIT), usual, own)
-
-    @cached_property
-    def origin_m(self) -> Float[np.ndarray, "3"]:
-        first = self.fits[0].pelvis / self.scales[0]
-        return np.where(np.abs(first) > _FAR_M, first.round(), 0.0)
-
-    @cached_property
-    def pelvis_m(self) -> Float[np.ndarray, "slots 3"]:
-        return self.in_every_slot(np.array([fit.pelvis for fit in self.fits]) / self.scales[:, None] - self.origin_m)
-
-    @property
-    def transl(self) -> Float[np.ndarray, "slots 3"]:
-        """The models turn about their pelvis, and its place at rest depends on the shape."""
-        at_rest = np.median([fit.pelvis / fit.scale - fit.parameters.transl for fit in self.fits], axis=0)
-        return np.asarray(self.pelvis_m - at_rest)
-
-    @cached_property
-    def pose(self) -> Float[np.ndarray, "slots joints 3"]:
-        known = np.array([fit.parameters.pose for fit in self.fits])
-        if len(known) == 1:
-            return np.repeat(known, len(self.rows), axis=0)
-        joints = (Slerp(self.slots, Rotation.from_rotvec(joint)) for joint in known.transpose(1, 0, 2))
-        return np.stack([between(self._times).as_rotvec() for between in joints], axis=1)
-
-    def in_every_slot(self, values: Float[np.ndarray, "fits n"]) -> Float[np.ndarray, "slots n"]:
-        """A slot without a fit lies between its neighbours, or repeats the nearest at either end."""
-        return np.asarray(make_interp_spline(self.slots, values, k=min(1, len(values) - 1))(self._times))
-
-    @property
-    def _times(self) -> Float[np.ndarray, "slots"]:
-        return np.arange(len(self.rows), dtype=float).clip(self.slots[0], self.slots[-1])
-
-
-def read_takes(folder: Tree) -> list[SavedTake]:
-    if not (rows := {row.scan: row for row in read_table(folder.url)}):
-        raise InputError(f"{folder.url} has no {TABLE} that lists a scan. Give the --out folder of `etch fit`.")
-    present = folder.files("", (".npz",)).keys()
-    takes: list[SavedTake] = []
-    for take in group_takes(rows):
-        fits = [_read_fit(folder, rows[scan], present) for scan in take.scans if rows[scan].output]
-        takes += _by_person(take, rows, fits)
-    return takes
-
-
-def _by_person(take: Take, rows: Mapping[str, FitRow], fits: Sequence[SavedFit]) -> Iterator[SavedTake]:
-    """Names that look like a take's may be those of single scans of several people."""
-    people, fitted = _people(fits, take.numbered), {fit.row.scan for fit in fits}
-    slot_of, left = dict(zip(take.scans, take.slots, strict=True)), set(take.scans) - fitted
-    for own in sorted(people, key=len, reverse=True):
-        # A failed frame goes with the longest take.
-        scans = {fit.row.scan for fit in own} | (
-            left if len(own) > 1 or (take.numbered and len(people) == 1) else set()
-        )
-        left, by_slot = left - scans, {slot_of[scan]: rows[scan] for scan in scans}
-        in_slots = tuple(by_slot.get(slot) for slot in range(min(by_slot), max(by_slot) + 1))
-        yield SavedTake(in_slots, tuple(own), take.folder, take.title if len(in_slots) > 1 else "")
-    if left and take.numbered and not people:
-        yield SavedTake(tuple(rows[scan] for scan in take.scans), (), take.folder, take.title)
-    else:
-        yield from (SavedTake((rows[scan],), (), take.folder, "") for scan in take.scans if scan in left)
-
-
-def _people(fits: Sequence[SavedFit], numbered: bool) -> list[list[SavedFit]]:
-    """Frames that were fitted as one take have the very same shape. Other runs end where the shape steps, and stays."""
-    same_shape = defaultdict(list)
-    for fit in fits:
-        same_shape[fit.body_model_hash, fit.parameters.betas.tobytes()].append(fit)
-    if len(same_shape) < len(fits) or len(fits) < 2 or not numbered:
-        return list(same_shape.values())
-    betas = np.array([fit.parameters.betas[:10] for fit in fits])
-    steps = lengths(np.diff(betas, axis=0)) > _OTHER_PERSON
-    people = [[fits[0]]]
-    for at, (before, fit) in enumerate(pairwise(fits), 1):
-        lasting = lengths(np.median(betas[at : at + 3], axis=0) - np.median(betas[max(at - 3, 0) : at], axis=0))
-        stays = lasting > _OTHER_PERSON and 1 < at < len(fits) - 1
-        if steps.mean() > 0.5 or (steps[at - 1] and stays) or before.body_model_hash != fit.body_model_hash:
-            people.append([])
-        people[-1].append(fit)
-    return people
-
-
-def _read_fit(folder: Tree, row: FitRow, present: Set[str]) -> SavedFit:
+def read_fit(folder: Tree, row: FitRow, present: Set[str]) -> SavedFit:
     # The table names where the fit was written, and the folder may have been moved since.
     parts = str(row.output).removesuffix(".ply").split("/")
     for stem in ("/".join(parts[first:]) for first in range(len(parts))):
         if f"{stem}.npz" in present:
             try:
-                with np.load(io.BytesIO(folder.read(f"{stem}.npz"))) as saved:
-                    if str(saved["scan"]) == row.scan:
-                        return _saved_fit(row, folder, stem, saved)
-            except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
+                archive = Npz(io.BytesIO(folder.read(f"{stem}.npz")))
+                if str(archive.read("scan")) == row.scan:
+                    return _saved_fit(row, folder, stem, {key: archive.read(key) for key in archive.members})
+            except MALFORMED as error:
                 raise InputError(f"{folder.locate(stem)}.npz is damaged: {error}. Fit {row.scan} again.") from error
     raise InputError(f"The parameters of {row.output} are not in {folder.url}. Fit {row.scan} again.")
 

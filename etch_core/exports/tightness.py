@@ -11,7 +11,8 @@ from etch_core.body.model import BodyModel
 from etch_core.datasets.rows import DEFAULT_POINTS
 from etch_core.datasets.tree import Tree
 from etch_core.errors import InputError
-from etch_core.exports.saved import SavedFit, SavedTake
+from etch_core.exports.saved import SavedFit
+from etch_core.exports.takes import SavedTake
 from etch_core.fitting.scan import field_to_body
 from etch_core.mesh import Mesh
 from etch_core.scans.clutter import sort_scan

@@ -15,7 +15,7 @@ from etch_core.body.posing import pose_body
 from etch_core.datasets.tree import Tree
 from etch_core.errors import InputError
 from etch_core.exports.converting import convert_fits
-from etch_core.exports.saved import read_takes
+from etch_core.exports.takes import read_takes
 from etch_core.fitting.naming import scans_in
 from etch_core.mesh import Mesh, lengths
 from etch_core.scans.writing import ply_bytes
