@@ -13,10 +13,19 @@ from jaxtyping import Float, Int
 
 from etch_core.body.markers import MARKERS
 from etch_core.body.skeleton import HAND_JOINTS, hands_pose
-from etch_core.mesh import SurfacePoints
+from etch_core.mesh import Mesh, SurfacePoints
 
 Gender = Literal["neutral", "female", "male"]
 ModelType = Literal["open", "smpl", "smplh", "smplx"]
+_SPELLINGS: dict[str, Gender] = {
+    **dict.fromkeys(("female", "f", "woman"), "female"),
+    **dict.fromkeys(("male", "m", "man"), "male"),
+    **dict.fromkeys(("neutral", "n"), "neutral"),
+}
+
+
+def spelled_gender(text: str) -> Gender | None:
+    return _SPELLINGS.get(text.strip().lower())
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +54,10 @@ class BodyModel:
     @property
     def has_hands(self) -> bool:
         return self.model_type != "smpl"
+
+    @property
+    def rest_mesh(self) -> Mesh:
+        return Mesh(self.template, self.faces)
 
     @property
     def marker_vertices(self) -> Int[np.ndarray, "86"]:

@@ -138,7 +138,7 @@ def _skin_in_open_frame(model: BodyModel, source: BodyModel) -> Mesh:
         is_eyeball = model.skinning_weights[:, _SMPLX_EYE_JOINTS].sum(axis=1) > 0.9
         faces = faces[~is_eyeball[faces].all(axis=1)]
     skin = Mesh(vertices, faces)
-    area_ratio = lengths(skin.face_vectors()).sum() / lengths(Mesh(source.template, source.faces).face_vectors()).sum()
+    area_ratio = lengths(skin.face_vectors()).sum() / lengths(source.rest_mesh.face_vectors()).sum()
     if not _SIZE_RANGE[0] < area_ratio < _SIZE_RANGE[1]:
         raise _MismatchError(f"its faces cover {area_ratio:.3g} times the area of a skin")
     faces_outward = (skin.face_vectors() * vertices[faces[:, 0]]).sum() > 0
@@ -163,7 +163,7 @@ def _deform(source: BodyModel, skin: _Surface) -> Mesh:
         body = pose_body(source, BodyParameters(shape, pose.reshape(-1, 3), transl))
         return replace(body, mesh=Mesh(body.mesh.vertices + bumps @ heights.reshape(-1, 3), source.faces))
 
-    samples = np.array([_sample_faces(Mesh(source.template, source.faces)), _sample_faces(skin.mesh)])
+    samples = np.array([_sample_faces(source.rest_mesh), _sample_faces(skin.mesh)])
     # The priors fade with the tolerance, so that the large parts settle before the details move.
     for tolerance_m in np.geomspace(0.2, 0.03, _STEPS):
         body = deformed()

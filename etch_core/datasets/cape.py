@@ -8,14 +8,13 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 from jaxtyping import Float
-from scipy.spatial.transform import Rotation
 
 from etch_core.body.markers import SMPL_MARKER_VERTICES, SMPL_VERTEX_COUNT
-from etch_core.body.model import BodyModel, BodyParameters, Gender
-from etch_core.body.posing import pose_body
+from etch_core.body.model import BodyModel, BodyParameters, Gender, spelled_gender
+from etch_core.body.posing import joint_moves, pose_body
 from etch_core.body.skeleton import BODY_JOINTS
 from etch_core.datasets import splits, truth
-from etch_core.datasets.records import ArrayFile, spelled_gender
+from etch_core.datasets.array_file import ArrayFile
 from etch_core.datasets.source import Frame, FrameRef, Listing, TrueBody
 from etch_core.datasets.tree import Tree, fingerprint
 from etch_core.errors import InputError
@@ -56,7 +55,7 @@ class CapeSource:
         for subject in sorted({subject for subject, _ in takes}):
             gender = release.gender(subject)
             model = truth.smpl_model(self.body_model, gender, "CAPE")
-            truth.require_topology(dataset_mesh, model, faces.name)
+            truth.require_triangles(dataset_mesh, model.rest_mesh, faces.name)
             shape = release.shape(subject)
             for take in sorted(take for take in takes if take[0] == subject):
                 split = splits.cape_split(take)
@@ -92,7 +91,8 @@ class CapeSource:
         body = pose_body(model, BodyParameters(np.zeros(1), pose, transl))
         # Skinning is linear, so the clothes are the body plus their rest offsets, turned as its vertices are.
         offsets = stored.triples("v_cano", SMPL_VERTEX_COUNT) - shape.minimal
-        scan = Mesh(body.mesh.vertices + np.einsum("vij,vj->vi", _vertex_turns(model, pose), offsets), model.faces)
+        turns = np.tensordot(model.skinning_weights, joint_moves(model, np.zeros_like(pose), pose)[..., :3], 1)
+        scan = Mesh(body.mesh.vertices + np.einsum("vij,vj->vi", turns, offsets), model.faces)
         published = Mesh(stored.triples("v_posed", SMPL_VERTEX_COUNT), model.faces)
         if (gap_m := truth.require_same_body(published, scan, stored.name, _REFUSED_GAP_M)) > _LOGGED_GAP_M:
             _log_gap(frame.subject, round(1000 * gap_m))
@@ -170,13 +170,6 @@ def _find_release(url: str) -> _Release:
 def _with_template(model: BodyModel, template: bytes) -> BodyModel:
     """The same object for each of a subject's frames, so that posing finds its tensors cached."""
     return replace(model, template=np.frombuffer(template).reshape(-1, 3))
-
-
-def _vertex_turns(model: BodyModel, pose: Float[np.ndarray, "joints 3"]) -> Float[np.ndarray, "vertices 3 3"]:
-    turns = Rotation.from_rotvec(pose).as_matrix()
-    for joint in range(1, len(turns)):
-        turns[joint] = turns[model.parents[joint]] @ turns[joint]
-    return np.asarray(np.tensordot(model.skinning_weights, turns, 1))
 
 
 @lru_cache

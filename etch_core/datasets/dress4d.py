@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 from etch_core.body.markers import SMPL_MARKER_VERTICES
-from etch_core.body.model import Gender
+from etch_core.body.model import Gender, spelled_gender
 from etch_core.body.posing import pose_body
 from etch_core.body.skeleton import BODY_JOINTS
 from etch_core.datasets import splits, truth
-from etch_core.datasets.records import ArrayFile, spelled_gender
+from etch_core.datasets.array_file import ArrayFile
 from etch_core.datasets.source import Frame, FrameRef, Listing, TrueBody
 from etch_core.datasets.tree import Tree, fingerprint
 from etch_core.errors import InputError
@@ -81,7 +81,7 @@ class Dress4DSource:
 
         stem = f"{path.removesuffix('.pkl').replace('/Meshes_pkl/', '/SMPL/')}_smpl"
         model, body = truth.smpl_model(self.body_model, frame.gender, "4D-Dress"), tree.scan(f"{stem}.ply")
-        truth.require_topology(body, model, tree.locate(f"{stem}.ply"))
+        truth.require_triangles(body, model.rest_mesh, tree.locate(f"{stem}.ply"))
         parameters = truth.read_parameters(ArrayFile.read(tree, f"{stem}.pkl"), model)
         posed = pose_body(model, parameters)
         truth.require_same_body(body, posed.mesh, tree.locate(f"{stem}.ply"))

@@ -12,7 +12,7 @@ from etch_core.body.markers import SMPL_MARKER_VERTICES, SMPL_VERTEX_COUNT
 from etch_core.body.model import BodyParameters, Gender
 from etch_core.body.skeleton import BODY_JOINTS, HAND_JOINTS
 from etch_core.datasets import splits, truth
-from etch_core.datasets.records import ArrayFile
+from etch_core.datasets.array_file import ArrayFile
 from etch_core.datasets.source import Frame, FrameRef, Listing, TrueBody
 from etch_core.datasets.tree import Tree, fingerprint
 from etch_core.errors import InputError

@@ -10,10 +10,10 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from etch_core.body.files import load_body_model
-from etch_core.body.model import Gender
+from etch_core.body.model import Gender, spelled_gender
 from etch_core.datasets import splits, truth
+from etch_core.datasets.array_file import ArrayFile
 from etch_core.datasets.folder_bodies import BODY_SUFFIXES, read_true_body
-from etch_core.datasets.records import ArrayFile, spelled_gender
 from etch_core.datasets.source import Frame, FrameRef, Listing
 from etch_core.datasets.take_table import TakeFacts, read_take_table
 from etch_core.datasets.tree import Tree, fingerprint
@@ -113,6 +113,8 @@ class FolderSource:
         tree.require_mounted()
         by_stem: dict[str, dict[str, str]] = defaultdict(dict)
         for path, stamp in sorted(tree.files("", tuple(map(str.lower, BODY_SUFFIXES))).items()):
+            if not path.endswith(BODY_SUFFIXES):
+                raise InputError(f"{tree.locate(path)} has a suffix in mixed case. Rename it, in lower case.")
             by_stem[path.rpartition(".")[0]][path] = stamp
         uses = Counter(stem.rpartition("/")[2] for stem in scans)
         bodies = {}

@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Float
 
 from etch_core.body.files import load_body_model
-from etch_core.body.model import BodyModel, Gender, open_body
+from etch_core.body.model import BodyModel, Gender, open_body, spelled_gender
 from etch_core.body.posing import pose_body
 from etch_core.body.skeleton import BODY_JOINTS
 from etch_core.datasets import truth
-from etch_core.datasets.records import ArrayFile, spelled_gender
+from etch_core.datasets.array_file import ArrayFile
 from etch_core.datasets.source import TrueBody
 from etch_core.datasets.tree import Tree
 from etch_core.fitting.markers import MarkerEstimates
@@ -40,9 +40,9 @@ def read_true_body(
         return body
 
     stored, name = tree.scan(mesh_path), tree.locate(mesh_path)
-    if not parameters_path and truth.has_topology(stored, open_body()):
+    if not parameters_path and truth.same_triangles(stored, open_body().rest_mesh):
         model = open_body()
-    truth.require_topology(stored, model, name)
+    truth.require_triangles(stored, model.rest_mesh, name)
     mesh = Mesh(stored.vertices * metres_per_unit, model.faces)
     truth.require_human_size(mesh, name)
     if parameters_path:

@@ -27,7 +27,7 @@ def plan_probe(source: Source, frames: Sequence[FrameRef], model: BodyModel | No
     frames = [frame for frame in frames if frame.has_truth] or frames
     groups = [[frame for frame in frames if frame.gender == gender] for gender in sorted({f.gender for f in frames})]
     far_apart = [group[:: -(-len(group) // _FRAMES_A_GENDER)] for group in groups]
-    return Probe(source, far_apart, Mesh(model.template, model.faces) if model else None)
+    return Probe(source, far_apart, model.rest_mesh if model else None)
 
 
 def refuse_wrong_settings(probe: Probe, isolated: bool = False) -> None:

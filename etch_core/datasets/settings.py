@@ -50,6 +50,8 @@ class DatasetSettings(BaseModel):
                 raise InputError("Synthetic frames are made on the open body, and read no source or other file.")
         elif self.source is None:
             raise InputError(f"Give the folder to read: etch preprocess {self.kind} SOURCE --name DATASET.")
+        elif self.kind != "folder" and (self.bodies or self.table or self.units != "m"):
+            raise InputError(f"--bodies, --table and --units are for a folder. The {self.kind} layout has its own.")
         elif self.facing_front:
             raise InputError("--facing-front is for synthetic frames. Scans keep the way that they face.")
         elif self.frames is not None or self.seed:

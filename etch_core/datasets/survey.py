@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from etch_core.body.files import load_body_models
-from etch_core.body.model import BodyModel, open_body
+from etch_core.body.model import BodyModel
 from etch_core.datasets.catalogue import open_source
 from etch_core.datasets.planning import Recipe, ShardPlan, plan_shards
 from etch_core.datasets.preparing import METHOD
@@ -12,7 +12,6 @@ from etch_core.datasets.probing import Probe, plan_probe
 from etch_core.datasets.selection import Selection
 from etch_core.datasets.settings import DatasetSettings
 from etch_core.datasets.source import FrameRef, Source
-from etch_core.datasets.synthetic.source import SyntheticSource
 from etch_core.errors import InputError
 from etch_core.store.bodies import describe_body
 from etch_core.store.files import Store
@@ -42,7 +41,9 @@ class Survey:
 
 def survey_source(store: Store | None, name: str, settings: DatasetSettings, selection: Selection) -> Survey:
     """Writes nothing, and opens no scan. With no store, nothing counts as finished."""
-    source, models = _open(settings)
+    has_model = settings.body_model or settings.bodies or settings.kind == "synthetic"
+    by_gender = load_body_models(settings.body_model) if has_model else {}
+    source, models = open_source(settings), [by_gender[gender] for gender in sorted(by_gender)]
     listing = source.list_frames()
     if not listing.frames:
         raise InputError(f"Found no frames in {settings.source}. Is it the right folder, and is its drive mounted?")
@@ -63,13 +64,3 @@ def survey_source(store: Store | None, name: str, settings: DatasetSettings, sel
     )
     plans = plan_shards(frames, recipe, last, store.list("shards") if store else ())
     return Survey(source, record, models, recipe, frames, plans, last, probe)
-
-
-def _open(settings: DatasetSettings) -> tuple[Source, list[BodyModel]]:
-    if settings.kind == "synthetic":
-        assert settings.frames
-        return SyntheticSource(settings.frames, settings.seed, settings.facing_front), [open_body()]
-    assert settings.source
-    options = settings.model_dump(include={"body_model", "bodies", "table", "units", "all_frames"})
-    models = load_body_models(settings.body_model) if settings.body_model or settings.bodies else {}
-    return open_source(settings.kind, settings.source, **options), [models[gender] for gender in sorted(models)]

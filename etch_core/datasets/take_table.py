@@ -7,15 +7,16 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from etch_core.body.model import Gender
-from etch_core.datasets.records import spelled_gender
+from etch_core.body.model import Gender, spelled_gender
 from etch_core.datasets.splits import Take
 from etch_core.errors import InputError
 from etch_core.split import Split
 
 MAX_TABLE_BYTES = 100_000_000
 _COLUMNS = ("subject", "sequence", "gender", "split", "tags", "outfit", "fps")
-_SYNONYMS = {"sex": "gender", "tag": "tags", "take": "sequence", "subject id": "subject", "subject_id": "subject"}
+_SYNONYMS = {"sex": "gender", "tag": "tags", "take": "sequence", "framerate": "fps", "frame rate": "fps"}
+# Any other column is passed over, so a heading such as "Splits" or "Gender (m/f)" must not be taken for one.
+_HEADING = re.compile(rf"({'|'.join([*_COLUMNS, *_SYNONYMS])})s?(?:[ _-]?id)?:?(?: ?[(\[].*)?")
 _SPLITS: dict[str, Split] = {"train": "train", "training": "train", "dev": "dev", "val": "val", "validation": "val"}
 
 
@@ -92,7 +93,8 @@ def _rows(data: bytes, name: str) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _names(cells: list[str]) -> list[str]:
-    names = [_SYNONYMS.get(name, name) for name in (cell.strip("# \t\xa0").lower() for cell in cells)]
+    names = [cell.strip("# \t\xa0").lower() for cell in cells]
+    names = [_SYNONYMS.get(known[1], known[1]) if (known := _HEADING.fullmatch(name)) else name for name in names]
     while names and not names[-1]:
         names.pop()
     return names

@@ -7,7 +7,7 @@ from etch_core.body.files import load_body_model
 from etch_core.body.markers import SMPL_VERTEX_COUNT
 from etch_core.body.model import BodyModel, BodyParameters, Gender
 from etch_core.body.skeleton import BODY_JOINTS, HAND_JOINTS
-from etch_core.datasets.records import ArrayFile
+from etch_core.datasets.array_file import ArrayFile
 from etch_core.errors import InputError
 from etch_core.mesh import Mesh, lengths
 
@@ -37,10 +37,6 @@ def smpl_model(location: str | None, gender: Gender, dataset: str) -> BodyModel:
     return model
 
 
-def has_topology(mesh: Mesh, model: BodyModel) -> bool:
-    return same_triangles(mesh, Mesh(model.template, model.faces))
-
-
 def same_triangles(mesh: Mesh, other: Mesh) -> bool:
     """Writers may reorder the faces, or the corners within one."""
 
@@ -48,10 +44,6 @@ def same_triangles(mesh: Mesh, other: Mesh) -> bool:
         return np.sort(np.sort(faces, axis=1) @ len(other.vertices) ** np.arange(3))
 
     return len(mesh.vertices) == len(other.vertices) and np.array_equal(triangles(mesh.faces), triangles(other.faces))
-
-
-def require_topology(mesh: Mesh, model: BodyModel, name: str) -> None:
-    require_triangles(mesh, Mesh(model.template, model.faces), name)
 
 
 def require_triangles(mesh: Mesh, model: Mesh, name: str) -> None:

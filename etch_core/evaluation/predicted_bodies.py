@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from etch_core.body.model import BodyModel, BodyParameters
+from etch_core.body.model import BodyModel, BodyParameters, spelled_gender
 from etch_core.body.skeleton import BODY_JOINTS
-from etch_core.datasets.records import ArrayFile, spelled_gender
+from etch_core.datasets.array_file import ArrayFile
 from etch_core.datasets.rows import Row
 from etch_core.datasets.tree import Tree
 from etch_core.datasets.truth import read_parameters, require_same_body, same_triangles
@@ -63,7 +63,7 @@ def read_predicted_body(tree: Tree, paths: Sequence[str], model: BodyModel, true
     def is_like(known: Mesh) -> bool:
         return same_triangles(mesh, known) if mesh.has_faces else len(mesh.vertices) == len(known.vertices)
 
-    is_models = is_like(Mesh(model.template, model.faces))
+    is_models = is_like(model.rest_mesh)
     faces = true_mesh.faces if true_mesh and is_like(true_mesh) else model.faces if is_models else mesh.faces
     if not len(faces):
         raise InputError(f"{tree.locate(paths[0])} has no faces, and not the true body's number of vertices.")

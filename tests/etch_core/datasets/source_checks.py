@@ -1,10 +1,16 @@
-"""Assertions that the tests of every source share."""
+"""What the tests of every source share."""
 
 import pickle
 
 import numpy as np
 
+from etch_core.datasets.catalogue import open_source
 from etch_core.datasets.probing import plan_probe, refuse_wrong_settings
+from etch_core.datasets.settings import DatasetSettings
+
+
+def source_of(kind, url, **options):
+    return open_source(DatasetSettings(kind=kind, source=url, **options))
 
 
 def assert_reads_back(source, written, tolerance_m=1e-5):

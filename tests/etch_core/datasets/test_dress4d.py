@@ -10,11 +10,10 @@ from scipy.spatial.transform import Rotation
 from benchmarks.second_body_model import second_body
 from etch_core.body.markers import SMPL_MARKER_VERTICES
 from etch_core.datasets import splits
-from etch_core.datasets.catalogue import open_source
 from etch_core.errors import InputError
 from tests.etch_core.body.mock_models import official_npz, smpl_like_body, write_files
 from tests.etch_core.datasets.mock_trees import write_dress4d
-from tests.etch_core.datasets.source_checks import assert_reads_back, changed_frames, fingerprints, probed
+from tests.etch_core.datasets.source_checks import assert_reads_back, changed_frames, fingerprints, probed, source_of
 
 ONE_FRAME = {("00122", "Inner_Take2"): [11]}
 TWO_FRAMES = {("00122", "Inner_Take2"): [11, 12]}
@@ -22,7 +21,7 @@ TWO_FRAMES = {("00122", "Inner_Take2"): [11, 12]}
 
 def test_the_published_layout_gives_scans_true_bodies_and_splits(tmp_path, smpl):
     written = write_dress4d(tmp_path)
-    source = open_source("4d-dress", str(tmp_path), body_model=smpl, all_frames=True)
+    source = source_of("4d-dress", str(tmp_path), body_model=smpl, all_frames=True)
 
     listed = assert_reads_back(source, written)
 
@@ -45,7 +44,7 @@ def test_a_full_download_gives_the_papers_frames_and_a_removed_take_is_named(tmp
         write_files(folder, {first.name: b""})
         for path in others:
             path.hardlink_to(first)
-    source = open_source("4d-dress", str(tmp_path), body_model=smpl)
+    source = source_of("4d-dress", str(tmp_path), body_model=smpl)
 
     listing = source.list_frames()
 
@@ -72,7 +71,7 @@ def test_a_full_download_gives_the_papers_frames_and_a_removed_take_is_named(tmp
 def test_rotation_and_offset_never_separate_scan_from_body(tmp_path, smpl, basic_info):
     written = write_dress4d(tmp_path, ONE_FRAME, basic_info)
 
-    assert_reads_back(open_source("4d-dress", str(tmp_path), body_model=smpl), written)
+    assert_reads_back(source_of("4d-dress", str(tmp_path), body_model=smpl), written)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +87,7 @@ def test_parameters_of_another_model_are_refused_by_key(tmp_path, smpl, change, 
     write_dress4d(tmp_path, TWO_FRAMES)
     path = tmp_path / "00122/Inner/Take2/SMPL/mesh-f00012_smpl.pkl"
     path.write_bytes(pickle.dumps(pickle.loads(path.read_bytes()) | change))
-    source = open_source("4d-dress", str(tmp_path), body_model=smpl)
+    source = source_of("4d-dress", str(tmp_path), body_model=smpl)
 
     with pytest.raises(InputError, match=named):
         source.load(source.list_frames().frames[1])
@@ -100,7 +99,7 @@ def test_a_model_with_another_mesh_is_refused_at_the_start_with_both_counts(tmp_
     write_files(tmp_path, {"SMPLX_MALE.npz": official_npz(smplx)})
 
     with pytest.raises(InputError, match=f"6890 vertices.*{len(smplx.template)} vertices"):
-        probed(open_source("4d-dress", str(tmp_path), body_model=str(tmp_path / "SMPLX_MALE.npz")))
+        probed(source_of("4d-dress", str(tmp_path), body_model=str(tmp_path / "SMPLX_MALE.npz")))
 
 
 def test_a_model_of_the_wrong_gender_or_none_is_refused_at_the_start(tmp_path):
@@ -108,9 +107,9 @@ def test_a_model_of_the_wrong_gender_or_none_is_refused_at_the_start(tmp_path):
     write_files(tmp_path, {"SMPL_MALE.npz": official_npz(smpl_like_body("female"))})
 
     with pytest.raises(InputError, match="from what its parameters give"):
-        probed(open_source("4d-dress", str(tmp_path), body_model=str(tmp_path / "SMPL_MALE.npz")))
+        probed(source_of("4d-dress", str(tmp_path), body_model=str(tmp_path / "SMPL_MALE.npz")))
     with pytest.raises(InputError, match=r"--body-model.*smpl\.is\.tue\.mpg\.de"):
-        open_source("4d-dress", str(tmp_path)).list_frames()
+        source_of("4d-dress", str(tmp_path)).list_frames()
 
 
 @pytest.mark.parametrize(
@@ -118,7 +117,7 @@ def test_a_model_of_the_wrong_gender_or_none_is_refused_at_the_start(tmp_path):
 )
 def test_a_cut_or_absent_file_changes_and_spoils_only_its_frame(tmp_path, smpl, file):
     write_dress4d(tmp_path, TWO_FRAMES)
-    source, path = open_source("4d-dress", str(tmp_path), body_model=smpl), tmp_path / "00122/Inner/Take2" / file
+    source, path = source_of("4d-dress", str(tmp_path), body_model=smpl), tmp_path / "00122/Inner/Take2" / file
 
     for damage in (lambda: path.write_bytes(path.read_bytes()[:200]), path.unlink):
         before = fingerprints(source)

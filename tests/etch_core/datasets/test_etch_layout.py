@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from etch_core.body.model import open_body
-from etch_core.datasets.catalogue import open_source
 from etch_core.errors import InputError
 from etch_core.mesh import Mesh
 from tests.etch_core.body.mock_models import write_files
 from tests.etch_core.datasets.mock_trees import CAPE_TAKES, mesh_bytes, write_cape, write_dress4d, write_etch_layout
-from tests.etch_core.datasets.source_checks import assert_reads_back, probed
+from tests.etch_core.datasets.source_checks import assert_reads_back, probed, source_of
 
 ONE_FRAME = {("00122", "Inner_Take2"): [11]}
 NAME = "00122_Inner_Take2_00011"
@@ -26,7 +25,7 @@ def empty_scans(root, names, folders=("model", "smplh")):
 @pytest.mark.parametrize("pointed_at", ["", "4D-DRESS", "4D-DRESS/data_processed"])
 def test_the_authors_layout_reads_without_a_body_model(tmp_path, pointed_at):
     written = write_etch_layout(tmp_path / "4D-DRESS/data_processed", ONE_FRAME)
-    source = open_source("etch", str(tmp_path / pointed_at))
+    source = source_of("etch", str(tmp_path / pointed_at))
 
     listed = assert_reads_back(source, written)
 
@@ -39,10 +38,10 @@ def test_a_take_has_one_name_in_every_layout_and_none_in_both_datasets(tmp_path,
     write_cape(tmp_path / "raw-cape")
     write_etch_layout(tmp_path / "cape", CAPE_TAKES, "cape")
 
-    dress, cape = (takes_of(open_source("etch", str(tmp_path / name))) for name in ("dress", "cape"))
+    dress, cape = (takes_of(source_of("etch", str(tmp_path / name))) for name in ("dress", "cape"))
 
-    assert dress == takes_of(open_source("4d-dress", str(tmp_path / "raw-dress"), body_model=smpl))
-    assert cape == takes_of(open_source("cape", str(tmp_path / "raw-cape"), body_model=smpl))
+    assert dress == takes_of(source_of("4d-dress", str(tmp_path / "raw-dress"), body_model=smpl))
+    assert cape == takes_of(source_of("cape", str(tmp_path / "raw-cape"), body_model=smpl))
     assert not {take[1] for take in dress} & {take[1] for take in cape}
 
 
@@ -57,7 +56,7 @@ def test_a_take_has_one_name_in_every_layout_and_none_in_both_datasets(tmp_path,
 def test_the_likely_forms_of_a_cape_id_name_the_same_take(tmp_path, name):
     empty_scans(tmp_path, [name], ("model_reorganized", "smpl_reorganized"))
 
-    (frame,) = open_source("etch", str(tmp_path)).list_frames().frames
+    (frame,) = source_of("etch", str(tmp_path)).list_frames().frames
 
     assert (frame.subject, frame.sequence, frame.frame_index, frame.split) == (
         "00122",
@@ -71,7 +70,7 @@ def test_the_likely_forms_of_a_cape_id_name_the_same_take(tmp_path, name):
 def test_validation_frames_are_strided_once(tmp_path, kept):
     empty_scans(tmp_path, [f"00122_Inner_Take8_{number:05}" for number in kept])
 
-    listing = open_source("etch", str(tmp_path)).list_frames()
+    listing = source_of("etch", str(tmp_path)).list_frames()
 
     assert [frame.frame_index for frame in listing.frames] == list(range(11, 161, 10))
     assert listing.missing[:2] == ["00122/Inner_Take5 (val)", "00122/Outer_Take11 (val)"]
@@ -82,7 +81,7 @@ def test_id_lists_in_the_source_set_the_split(tmp_path):
     lists = {"val_ids.pkl": ["a_walk_2"], "train_ids.pkl": ["b_walk_1"]}
     write_files(tmp_path / "useful_data_own", {name: pickle.dumps(ids) for name, ids in lists.items()})
 
-    frames = open_source("etch", str(tmp_path)).list_frames().frames
+    frames = source_of("etch", str(tmp_path)).list_frames().frames
 
     assert {frame.frame_id: frame.split for frame in frames} == {"a_walk_2": "val", "b_walk_1": "train"}
 
@@ -93,7 +92,7 @@ def test_a_body_with_another_mesh_is_refused_at_the_start_with_both_counts(tmp_p
     write_files(tmp_path, {f"smplh/{NAME}/mesh_smpl_{NAME}.obj": mesh_bytes(other, "obj")})
 
     with pytest.raises(InputError, match=f"{len(other.vertices)} vertices.*6890 vertices"):
-        probed(open_source("etch", str(tmp_path)))
+        probed(source_of("etch", str(tmp_path)))
 
 
 def test_joints_in_another_frame_are_refused(tmp_path):
@@ -103,7 +102,7 @@ def test_joints_in_another_frame_are_refused(tmp_path):
     np.savez(path, **info | {"joints": info["joints"] + 0.5})
 
     with pytest.raises(InputError, match="'joints' must"):
-        probed(open_source("etch", str(tmp_path)))
+        probed(source_of("etch", str(tmp_path)))
 
 
 def test_listed_ids_that_are_absent_are_named(tmp_path):
@@ -111,6 +110,6 @@ def test_listed_ids_that_are_absent_are_named(tmp_path):
     empty_scans(tmp_path, [here], ("model_reorganized", "smpl_reorganized"))
     write_files(tmp_path, {"useful_data_cape/val_ids.pkl": pickle.dumps([here, *gone])})
 
-    missing = open_source("etch", str(tmp_path)).list_frames().missing
+    missing = source_of("etch", str(tmp_path)).list_frames().missing
 
     assert missing[:2] == ["00122/shortlong_hips (val, only 1 of 2 frames)", "00122/shortlong_punch (val)"]

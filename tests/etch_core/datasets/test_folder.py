@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from etch_core.body.model import open_body
-from etch_core.datasets.catalogue import open_source
 from etch_core.datasets.dry_run import try_subjects
 from etch_core.datasets.selection import EVERY_FRAME
 from etch_core.datasets.settings import DatasetSettings
@@ -14,7 +13,7 @@ from etch_core.mesh import Mesh
 from etch_core.scans.writing import ply_bytes
 from tests.etch_core.body.mock_models import smpl_like_body, write_files
 from tests.etch_core.datasets.mock_trees import write_folder
-from tests.etch_core.datasets.source_checks import assert_reads_back, changed_frames, fingerprints, probed
+from tests.etch_core.datasets.source_checks import assert_reads_back, changed_frames, fingerprints, probed, source_of
 
 ONE_FRAME = {("a", "walk"): [1]}
 NAME = "a/walk/frame_0001"
@@ -23,7 +22,7 @@ UNITS_PER_METRE = {"m": 1, "cm": 100, "mm": 1000, "in": 1 / 0.0254}
 
 def folder_source(root, **options):
     bodies = str(root / "bodies") if (root / "bodies").exists() else None
-    return open_source("folder", str(root / "scans"), bodies=bodies, **options)
+    return source_of("folder", str(root / "scans"), bodies=bodies, **options)
 
 
 def rewrite_parameters(root, **changes):
@@ -64,6 +63,14 @@ def test_a_frame_without_a_body_has_no_truth_until_one_is_added(tmp_path):
     assert source.load(source.list_frames().frames[0]).body
 
 
+def test_a_body_that_a_worker_would_not_find_is_refused(tmp_path):
+    write_folder(tmp_path, ONE_FRAME)
+    (tmp_path / f"bodies/{NAME}.ply").rename(tmp_path / f"bodies/{NAME}.Ply")
+
+    with pytest.raises(InputError, match="mixed case"):
+        folder_source(tmp_path).list_frames()
+
+
 def test_a_body_that_could_belong_to_two_scans_is_refused(tmp_path):
     write_folder(tmp_path, {("a", "walk"): [1], ("a", "run"): [1]})
     (tmp_path / f"bodies/{NAME}.ply").rename(tmp_path / "bodies/frame_0001.ply")
@@ -76,7 +83,7 @@ def test_bodies_inside_the_source_are_not_scans(tmp_path):
     written = write_folder(tmp_path, ONE_FRAME)
     bodies = (tmp_path / "bodies").rename(tmp_path / "scans/bodies")
 
-    assert_reads_back(open_source("folder", str(tmp_path / "scans"), bodies=str(bodies)), written, 1e-3)
+    assert_reads_back(source_of("folder", str(tmp_path / "scans"), bodies=str(bodies)), written, 1e-3)
 
 
 @pytest.mark.parametrize("truth", [(), ("ply",), ("npz",)])
@@ -194,7 +201,7 @@ def test_a_floor_is_allowed_where_a_true_body_settles_the_unit(tmp_path):
 
     assert probed(folder_source(tmp_path))
     with pytest.raises(InputError, match="crop it to the person"):
-        probed(open_source("folder", str(tmp_path / "scans")))
+        probed(source_of("folder", str(tmp_path / "scans")))
 
 
 def test_a_single_gendered_model_gives_its_gender(tmp_path):

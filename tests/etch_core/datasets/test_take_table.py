@@ -15,8 +15,9 @@ FACTS = {("007", "walk"): TakeFacts("male", "train", ("coat", "hat")), ("Zoë", 
         '7;Walk;M;Train;"coat;hat";\r\n;;;;;\r\nZoë;1;F;Validation;;\r\n',
         "subject, sequence, gender, split, tags\r007, walk, male, train, coat, hat\r\r# later\rzoë, 1.0, female, val",
         "\tsplit\tnote\ttags\tsex\tsubject\tsequence\n1\ttrain\tok\tcoat|hat\tmale\t007\twalk\n2\tval\t\t\tf\tZoë\t01\n",
+        'Subject ID,sequence_id,Gender (m/f),Splits,Tag:\n007,walk,m,train,"coat,hat"\nZoë,01,f,val,\n',
     ],
-    ids=["clean", "spreadsheet", "typed", "other columns"],
+    ids=["clean", "spreadsheet", "typed", "other columns", "other headings"],
 )
 def test_a_table_means_the_same_however_it_was_saved(text):
     assert read_take_table(text.encode(), "takes.csv", TAKES) == FACTS

@@ -3,12 +3,11 @@ import shutil
 import fsspec
 import pytest
 
-from etch_core.datasets.catalogue import open_source
 from etch_core.datasets.tree import Tree
 from etch_core.errors import InputError
 from tests.etch_core.body.mock_models import write_files
 from tests.etch_core.datasets.mock_trees import write_cape, write_dress4d, write_etch_layout, write_folder
-from tests.etch_core.datasets.source_checks import assert_reads_back
+from tests.etch_core.datasets.source_checks import assert_reads_back, source_of
 
 WRITERS = {
     "cape": lambda root: write_cape(root, {("00032", "shortlong_hips"): [1]}, "zips"),
@@ -25,9 +24,9 @@ def test_every_source_reads_from_s3(tmp_path, s3_url, smpl, kind):
     shutil.rmtree(tmp_path)
 
     if kind == "folder":
-        assert_reads_back(open_source(kind, f"{url}/scans", bodies=f"{url}/bodies"), written)
+        assert_reads_back(source_of(kind, f"{url}/scans", bodies=f"{url}/bodies"), written)
     else:
-        assert_reads_back(open_source(kind, url, body_model=smpl), written)
+        assert_reads_back(source_of(kind, url, body_model=smpl), written)
 
 
 @pytest.mark.parametrize("kind", WRITERS)
@@ -37,7 +36,7 @@ def test_an_absent_empty_or_wrong_folder_is_an_error(tmp_path, smpl, kind, conte
         write_files(tmp_path / "source", contents).mkdir(exist_ok=True)
 
     with pytest.raises(InputError, match=str(tmp_path / "source")):
-        open_source(kind, str(tmp_path / "source"), body_model=smpl).list_frames()
+        source_of(kind, str(tmp_path / "source"), body_model=smpl).list_frames()
 
 
 def test_links_are_followed_but_not_in_circles_nor_to_nothing(tmp_path):

@@ -10,6 +10,7 @@ from etch_flows.cli import run
         ("preprocess synthetic --name a --frames 0", "--frames: Input should be greater than or equal to 1"),
         ("preprocess synthetic --name ../a --frames 1 --dry-run", "cannot be a name"),
         ("preprocess folder --name a", "Give the folder to read"),
+        ("preprocess cape scans --name a --units mm", "are for a folder"),
         ("preprocess folder s3://key:secret@bucket --name a", "must not hold credentials"),
         ("preprocess folder s3://key:top/secret@bucket/scans --name a", "must not hold credentials"),
         ("preprocess folder https://bucket.invalid/scans?Signature=secret@ --name a", "must not hold credentials"),

@@ -8,22 +8,11 @@ from typing import Self
 import numpy as np
 from jaxtyping import Float
 
-from etch_core.body.model import Gender
 from etch_core.datasets.tree import Tree
 from etch_core.errors import InputError
 from etch_core.scans.npy import Npz, read_array
 from etch_core.scans.reading import MALFORMED
 from etch_core.unpickling import load_pickle
-
-_GENDERS: dict[str, Gender] = {
-    **dict.fromkeys(("female", "f", "woman"), "female"),
-    **dict.fromkeys(("male", "m", "man"), "male"),
-    **dict.fromkeys(("neutral", "n"), "neutral"),
-}
-
-
-def spelled_gender(text: str) -> Gender | None:
-    return _GENDERS.get(text.strip().lower())
 
 
 @dataclass(frozen=True)
@@ -35,7 +24,7 @@ class ArrayFile:
     def read(cls, tree: Tree, path: str) -> Self:
         """An NPY file's array is under the key `array`."""
         name, data = tree.locate(path), tree.read(path)
-        if path.endswith(".pkl"):
+        if path.lower().endswith(".pkl"):
             if not isinstance(values := load_pickle(data, name), dict):
                 raise InputError(f"{name} holds a {type(values).__name__}, not a dictionary. Download it again.")
             return cls(name, values)
