@@ -13,9 +13,9 @@ from etch_core.evaluation.settings import PAPER_POINTS, EvaluationSettings
 from etch_core.provenance import code_version, content_key
 from etch_core.store.bodies import load_body, store_body
 from etch_core.store.files import Store
-from etch_core.store.lineage import people_of, seen_scans, seen_takes
 from etch_core.store.models import StoredWeights, pin_weights
 from etch_core.store.records import DatasetVersion, Protocol, Shard, Solver, StoredBody, StoredFile
+from etch_core.store.seen import people_of, seen_scans, seen_takes
 from etch_core.store.tables import read_shard_columns
 from etch_core.store.versions import datasets
 

@@ -1,7 +1,7 @@
-"""What a model is trained on, and whether given frames were among it."""
+"""What a model is trained on: the settings, the plan that they resolve to, and its record."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self
@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from etch_core.datasets.splits import CAPE_GENDERS, DRESS4D_SEQUENCE
 from etch_core.errors import InputError
 from etch_core.networks.paper.design import Ablation, SizeName
 from etch_core.provenance import content_key
@@ -19,11 +18,10 @@ from etch_core.store.files import Store
 from etch_core.store.models import StoredWeights, pin_weights
 from etch_core.store.records import DatasetVersion, ModelVersion, Shard, StoredFile, Take, TrainingData
 from etch_core.store.references import check_model_name, split_weight
+from etch_core.store.seen import people_of, seen_scans
 from etch_core.store.tables import read_shard_columns, read_table
 from etch_core.store.versions import datasets, models
 
-# Each of these numbers its own people. A folder may hold a copy of any of them.
-_SEPARATE_KINDS = {"cape", "4d-dress", "synthetic"}
 DEFAULT_MINUTES = 10
 
 
@@ -210,26 +208,3 @@ def commit_model(store: Store, plan: TrainingPlan, trained: TrainedFiles, *, can
     )
     plan.checkpoints(store).clear()
     return model
-
-
-def seen_scans(store: Store, model: ModelVersion | None) -> set[str]:
-    return set(store.read_checked(model.seen_scans).decode().split()) if model else set()
-
-
-def people_of(dataset: DatasetVersion) -> str:
-    """The kind of source that numbered its subjects. The authors' layout holds a copy of 4D-Dress or of CAPE."""
-    if dataset.source.kind == "etch":
-        if all(DRESS4D_SEQUENCE.fullmatch(shard.sequence) for shard in dataset.shards):
-            return "4d-dress"
-        if all(shard.subject in CAPE_GENDERS for shard in dataset.shards):
-            return "cape"
-    return dataset.source.kind
-
-
-def seen_takes(model: ModelVersion | None, kind: str) -> Collection[tuple[str, str]]:
-    """The subjects and sequences that would name the same takes in a source of this kind."""
-    return {
-        (take.subject, take.sequence)
-        for take in (model.seen_takes if model else ())
-        if take.kind == kind or not {take.kind, kind} <= _SEPARATE_KINDS
-    }

@@ -8,7 +8,7 @@ import pytest
 
 from etch_core.errors import InputError
 from etch_core.store.files import Store
-from etch_core.store.lineage import seen_takes
+from etch_core.store.seen import seen_takes
 from etch_core.store.versions import datasets
 from tests.etch_core.datasets.toy_source import ToySource, build_dataset, padded_person, record_model, ref, rows_of
 

@@ -13,8 +13,8 @@ from etch_core.store.bodies import load_faces
 from etch_core.store.evaluations import all_evaluations
 from etch_core.store.files import Store
 from etch_core.store.garbage import collect_garbage
-from etch_core.store.lineage import seen_scans
 from etch_core.store.models import load_weights, resolve_model
+from etch_core.store.seen import seen_scans
 from etch_core.store.tables import from_parquet
 from etch_core.store.versions import datasets, decisions
 from tests.etch_core.datasets.toy_source import rows_of

@@ -1,8 +1,8 @@
 import pytest
 
 from etch_core.errors import InputError
-from etch_core.store.lineage import seen_scans, seen_takes
 from etch_core.store.models import load_weights, promote
+from etch_core.store.seen import seen_scans, seen_takes
 from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref, rows_of
 
 
