@@ -3,46 +3,36 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from etch_core.datasets.rows import Row, to_rows
-from etch_core.evaluation.inference import FRAME_ERRORS
+from etch_core.datasets.rows import Row
+from etch_core.evaluation.frame_steps import FRAME_ERRORS, Cells, failed, take_steps
 from etch_core.evaluation.metrics import FittedBody
 from etch_core.evaluation.planning import FitJob
-from etch_core.evaluation.results import FITS_SCHEMA, body_cells, frame_cells
+from etch_core.evaluation.results import body_cells, store_fits
 from etch_core.fitting.body_fit import fit_body
 from etch_core.fitting.dense import chamfer_refined
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.solver import fit_in_two_stages
-from etch_core.isolation import CrashError, caller
+from etch_core.isolation import caller
 from etch_core.store.bodies import load_body
 from etch_core.store.files import Store
-from etch_core.store.tables import from_parquet, read_table, to_parquet
+from etch_core.store.tables import from_parquet
 
 
 def fit_shard(store: Store, job: FitJob, on_frames: Callable[[int], None], isolated: bool = False) -> str:
     if not store.exists(job.path):
-        inferred = {cells["frame_id"]: cells for cells in from_parquet(store.read(job.inference.path)).to_pylist()}
-        shard, path, results = job.inference.shard, job.path, []
+        inferred = from_parquet(store.read(job.inference.path)).to_pylist()
+        steps, shard = {cells["frame_id"]: partial(_fit, store, job, cells) for cells in inferred}, job.inference.shard
         with caller(isolated) as call:
-            for row in to_rows(read_table(store, shard)):
-                if row.frame_id in inferred:
-                    try:
-                        cells = call(partial(_fit, store, job, row, inferred[row.frame_id]))
-                    except CrashError as error:
-                        cells = {"status": "failed", "message": f"fit: {error}"}
-                    results.append(frame_cells(store, row, shard.path, path) | cells)
-                    on_frames(1)
-        store.create(path, to_parquet(pa.Table.from_pylist(results, FITS_SCHEMA)))
+            store_fits(store, job.path, shard, take_steps(store, shard, "fit", steps, call, on_frames))
     return job.path
 
 
-def _fit(store: Store, job: FitJob, row: Row, inferred: dict[str, Any]) -> dict[str, object]:
-    if inferred["failure"]:
-        return {"status": "failed", "message": inferred["failure"]}
+def _fit(store: Store, job: FitJob, inferred: Cells, row: Row) -> Cells:
+    if inferred["status"] == "failed":
+        return inferred
     model = load_body(store, job.body_for_gender[row.gender])
     markers = MarkerEstimates(np.reshape(inferred["markers"], (-1, 3)), np.reshape(inferred["whitening"], (-1, 3, 3)))
     points, start = row.points[: job.inference.points], time.perf_counter()
@@ -53,9 +43,9 @@ def _fit(store: Store, job: FitJob, row: Row, inferred: dict[str, Any]) -> dict[
             fit = fit_body(model, markers, points, betas=job.betas)
         fitted = chamfer_refined(model, fit.parameters, points) if job.chamfer else fit.parameters
     except FRAME_ERRORS as error:
-        return {"status": "failed", "message": f"fit: {error}"}
+        return failed("fit", error)
     seconds = inferred["seconds"] + time.perf_counter() - start
     if not all(np.isfinite(values).all() for values in (fitted.betas, fitted.pose, fitted.transl)):
-        return {"status": "failed", "message": "fit: the solver diverged"}
+        return failed("fit", "the solver diverged")
     measured = {"marker_residual_cm": 100 * np.nanmean(fit.residuals_m), "seconds": seconds}
     return inferred | body_cells(store, row, FittedBody.posed(model, fitted)) | measured

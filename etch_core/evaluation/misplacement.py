@@ -42,9 +42,8 @@ def _placement(mesh: Mesh, true_mesh: Mesh) -> tuple[float, float, float]:
 
 def _surface(mesh: Mesh) -> tuple[Float[np.ndarray, "3"], float]:
     """Its centre and its area, which do not depend on where the vertices are dense."""
-    corners = mesh.vertices[mesh.faces].astype(np.float64)
-    areas = lengths(np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])) / 2
-    return np.average(corners.mean(axis=1), axis=0, weights=areas if areas.any() else None), float(areas.sum())
+    areas, middles = lengths(mesh.face_vectors()) / 2, mesh.vertices[mesh.faces].mean(axis=1, dtype=np.float64)
+    return np.average(middles, axis=0, weights=areas if areas.any() else None), float(areas.sum())
 
 
 def _better_turn_deg(points: Float[np.ndarray, "points 3"], true_points: Float[np.ndarray, "true 3"]) -> float:

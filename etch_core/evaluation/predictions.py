@@ -7,23 +7,22 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from etch_core.datasets.rows import Row, to_rows
 from etch_core.datasets.selection import Selection
 from etch_core.datasets.tree import Tree
 from etch_core.errors import InputError
+from etch_core.evaluation.frame_steps import Cells, failed, take_steps
 from etch_core.evaluation.layouts import find_predictions
 from etch_core.evaluation.metrics import FittedBody
 from etch_core.evaluation.misplacement import misplacement
 from etch_core.evaluation.planning import EvaluationPlan, ScoringJob, by_shard, list_frames, plan_frames
 from etch_core.evaluation.predicted_bodies import Coordinates, miss_m, read_predicted_body
-from etch_core.evaluation.results import FITS_SCHEMA, body_cells, frame_cells
+from etch_core.evaluation.results import body_cells, store_fits
 from etch_core.evaluation.settings import EvaluationSettings
-from etch_core.isolation import Caller, CrashError, caller
+from etch_core.isolation import Caller, caller
 from etch_core.mesh import Mesh
 from etch_core.provenance import code_version, content_key
 from etch_core.scans.units import METRES_PER_UNIT
@@ -31,7 +30,7 @@ from etch_core.store.bodies import load_body, load_faces
 from etch_core.store.files import Store, absolute_url
 from etch_core.store.models import StoredWeights
 from etch_core.store.references import check_model_name
-from etch_core.store.tables import read_frame, read_table, to_parquet
+from etch_core.store.tables import read_frame
 from etch_core.store.versions import datasets, models
 
 _PROBES = 15
@@ -74,27 +73,19 @@ def plan_predictions(
 
 def score_shard(store: Store, job: ScoringJob, on_frames: Callable[[int], None], isolated: bool = False) -> str:
     if not store.exists(path := job.path):
-        results = []
+        steps = dict.fromkeys(job.paths, partial(_score, store, job))
         with caller(isolated) as call:
-            for row in to_rows(read_table(store, job.shard)):
-                if row.frame_id in job.paths:
-                    try:
-                        cells = call(partial(_score, store, job, row))
-                    except CrashError as error:
-                        cells = {"status": "failed", "message": str(error)}
-                    results.append(frame_cells(store, row, job.shard.path, path) | cells)
-                    on_frames(1)
-        store.create(path, to_parquet(pa.Table.from_pylist(results, FITS_SCHEMA)))
+            store_fits(store, path, job.shard, take_steps(store, job.shard, "prediction", steps, call, on_frames))
     return path
 
 
-def _score(store: Store, job: ScoringJob, row: Row) -> dict[str, Any]:
+def _score(store: Store, job: ScoringJob, row: Row) -> Cells:
     if not job.paths[row.frame_id]:
         return {"status": "missing", "message": "there is no prediction for this frame"}
     try:
         body = job.coordinates.convert(_read(store, job, row), row)
     except InputError as error:
-        return {"status": "failed", "message": str(error)}
+        return failed("prediction", error)
     return body_cells(store, row, body)
 
 

@@ -1,7 +1,7 @@
 """The result of one frame, whoever fitted it, as a row of a file in `fits/`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +11,14 @@ from etch_core.body.model import BodyParameters
 from etch_core.datasets.rows import SCHEMA as ROW_SCHEMA
 from etch_core.datasets.rows import Row
 from etch_core.datasets.traits import frame_traits
+from etch_core.evaluation.frame_steps import Cells
 from etch_core.evaluation.metrics import METRIC_TITLES, PART_TITLES, FittedBody, body_errors
 from etch_core.evaluation.runs import frame_key, naming_damage
 from etch_core.mesh import Mesh
 from etch_core.store.bodies import load_body, load_faces
 from etch_core.store.files import Store
-from etch_core.store.records import Protocol, Traits
-from etch_core.store.tables import read_frame
+from etch_core.store.records import Protocol, StoredFile, Traits
+from etch_core.store.tables import read_frame, to_parquet
 
 _COPIED = ("frame_id", "split", "subject", "sequence", "frame_index", "fps", "outfit", "gender", "tags")
 METRICS_SCHEMA = pa.schema(
@@ -43,17 +44,20 @@ class StoredFit:
     """For the first of the frame's points."""
 
 
-def frame_cells(store: Store, row: Row, shard: str, fit_file: str) -> dict[str, Any]:
+def store_fits(store: Store, path: str, shard: StoredFile, results: Iterable[tuple[Row, Cells]]) -> None:
+    rows = [_frame_cells(store, row) | {"shard": shard.path, "fit_file": path} | cells for row, cells in results]
+    store.create(path, to_parquet(pa.Table.from_pylist(rows, FITS_SCHEMA)))
+
+
+def _frame_cells(store: Store, row: Row) -> Cells:
     """What holds for a frame however its fit turns out."""
-    cells = {name: getattr(row, name) for name in _COPIED}
-    if row.truth:
-        cells |= dict(frame_traits(row.truth, load_faces(store, row.truth.faces_hash)))
-    return cells | {"frame_key": frame_key(row), "shard": shard, "fit_file": fit_file}
+    traits = dict(frame_traits(row.truth, load_faces(store, row.truth.faces_hash))) if row.truth else {}
+    return {name: getattr(row, name) for name in _COPIED} | traits | {"frame_key": frame_key(row)}
 
 
-def body_cells(store: Store, row: Row, body: FittedBody) -> dict[str, Any]:
+def body_cells(store: Store, row: Row, body: FittedBody) -> Cells:
     """The body is relative to the frame's `origin`."""
-    cells: dict[str, Any] = {"status": "scored" if row.truth else "fitted"}
+    cells: Cells = {"status": "scored" if row.truth else "fitted"}
     if row.truth:
         cells |= body_errors(body, row.truth, load_faces(store, row.truth.faces_hash))
     if body.model and (fitted := body.parameters):

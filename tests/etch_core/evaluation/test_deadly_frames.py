@@ -54,4 +54,4 @@ def test_a_prediction_that_kills_its_reader_is_counted_as_failed(store, tmp_path
     plan = plan_predictions(store, "data", folder, None, EvaluationSettings(), EVERY_FRAME, isolated=True)
     score_shard(store, plan.scoring[0], lambda _: None, isolated=True)
 
-    assert outcomes(store, plan) == isolation.CRASHED
+    assert outcomes(store, plan) == f"prediction: {isolation.CRASHED}"
