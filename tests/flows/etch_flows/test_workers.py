@@ -4,7 +4,7 @@ from dataclasses import replace
 import dask.config
 import pytest
 import torch
-from distributed import Scheduler, SpecCluster, Worker, get_worker
+from distributed import Client, Scheduler, SpecCluster, Worker, get_worker
 
 from etch_core.datasets.planning import Recipe, plan_shards
 from etch_core.errors import InputError
@@ -15,8 +15,10 @@ from etch_flows.server import flow
 from etch_flows.workers import connect
 from etch_tasks.orchestrator import stage
 from etch_tasks.preprocessing import preprocess_shard
+from etch_tasks.progress import Reporter
 from tests.etch_core.datasets.toy_source import ref
 from tests.flows.etch_flows.deadly_source import DeadlySource
+from tests.servers import wait_for
 
 ACTIONS = []
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -87,6 +89,13 @@ def test_a_gpu_that_is_not_there_never_hangs_a_run(capsys):
         capsys.readouterr()
         assert act(lambda workers: places(workers.for_network("Training")), scheduler=address) == {"CPU"}
         assert "Training runs on CPU: no worker has a GPU." in capsys.readouterr().err
+
+
+def test_all_progress_arrives_also_that_of_a_task_which_has_ended():
+    with TwoKinds() as cluster, Client(cluster) as client:
+        client.gather(client.map(Reporter("frames"), [1, 2, 3, 4]))
+
+        wait_for(lambda: sum(amount for _, amount in client.get_events("frames")) == 10, 60)
 
 
 @pytest.mark.parametrize(("name", "message"), [("os.getpid", "not a Dask cluster class"), ("absent.Kind", "Install")])
