@@ -1,72 +1,58 @@
-"""A picture of a body inside its scan, drawn with rays: no browser and no OpenGL.
+"""A picture of a body inside its scan, drawn with a depth buffer: no browser and no OpenGL.
 
 Three views stand the person upright. The scan is a grey veil and the body is blue; where the body comes out of a
 meshed scan by more than a centimetre, it is red. Bare points are dark dots.
 """
 
 import io
-from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
 from etch_core.body.skeleton import JOINT
+from etch_core.jit import kernel
 from etch_core.mesh import Mesh, unit
-from etch_core.rays import RayCaster
 
 _HEIGHT_PX = 420
 _MAX_DOTS = 12_000
-_VIEW_TURNS = (0.0, 0.5 * np.pi, np.pi)
-_PAPER, _CLOTH, _DOT = np.array([255.0, 255, 255]), np.array([215.0, 213, 208]), np.array([50.0, 50, 50])
-_SKIN, _POKING = np.array([64.0, 140, 225]), np.array([226.0, 74, 60])
+# Each one's rows point right, down and away from the viewer.
+_VIEWS = np.array(
+    [[[1.0, 0, 0], [0, -1, 0], [0, 0, -1]], [[0, 0, -1], [0, -1, 0], [-1, 0, 0]], [[-1, 0, 0], [0, -1, 0], [0, 0, 1]]]
+)
+_LAMP = unit(np.array([0.3, 0.4, 1.0]))
+_CLOTH, _SKIN, _POKING = np.array([[215.0, 213, 208], [64, 140, 225], [226, 74, 60]])
+_PAPER, _DOT = 255, 50
 _VEIL = 0.42
 _POKING_M = 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class _Layer:
-    depth: Float[np.ndarray, "pixels"]
-    light: Float[np.ndarray, "pixels 1"]
 
 
 def picture_png(scan: Mesh, body: Mesh, joints: Float[np.ndarray, "joints 3"]) -> bytes:
     """The scan, the body and its joints are in metres, in one frame."""
     axes, centre = upright_axes(joints), body.vertices.mean(axis=0)
-    body = Mesh((body.vertices - centre) @ axes.T, body.faces)
     shown = scan.vertices if scan.has_faces else scan.vertices[:: -(-len(scan.vertices) // _MAX_DOTS)]
-    scan = Mesh((shown - centre) @ axes.T, scan.faces)
+    skin, cloth = (axes @ (vertices - centre).T for vertices in (body.vertices, shown))
     # A little more than the body, whatever else the scan holds.
-    reach = np.abs(body.vertices).max() + 0.5
-    framed = np.concatenate([body.vertices, scan.vertices[np.abs(scan.vertices).max(axis=1) < reach]])
-    surfaces = [(RayCaster(mesh), unit(mesh.face_vectors())) for mesh in (body, scan) if mesh.has_faces]
-    pixel_m = max(np.ptp(framed[:, 1]), 0.6 * np.ptp(framed, axis=0).max()) * 1.06 / _HEIGHT_PX
+    framed = np.hstack([skin, cloth.compress(np.abs(cloth).max(axis=0) < np.abs(skin).max() + 0.5, axis=1)])
+    low, high = framed.min(axis=1), framed.max(axis=1)
+    pixel_m = max((high - low)[1], 0.6 * (high - low).max()) * 1.06 / _HEIGHT_PX
+    surfaces = [(skin, body.faces.astype(np.int64)), (cloth, scan.faces.astype(np.int64))]
 
     views = []
-    for turn in _VIEW_TURNS:
-        view = np.array([[np.cos(turn), 0, -np.sin(turn)], [0, -1, 0], [-np.sin(turn), 0, -np.cos(turn)]])
-        seen = framed @ view.T
-        size = np.array([int(np.ptp(seen[:, 0]) / pixel_m) + 24, _HEIGHT_PX])
-        corner = np.append((seen.min(axis=0) + seen.max(axis=0))[:2] / 2 - size * pixel_m / 2, seen[:, 2].min() - 0.1)
-        rows, columns = np.divmod(np.arange(size.prod()), size[0])
-        origins = (corner + pixel_m * np.column_stack([columns, rows, np.zeros(len(rows))])) @ view
-        skin, *cloth = (_look(caster, normals, origins, view) for caster, normals in surfaces)
-        on_skin = np.isfinite(skin.depth)[:, None]
-        colours = np.where(on_skin, _SKIN * skin.light, _PAPER)
-        if cloth:
-            veil = _CLOTH * cloth[0].light
-            veiled = np.where(on_skin, _VEIL * veil + (1 - _VEIL) * colours, veil)
-            colours = np.where(np.isfinite(cloth[0].depth)[:, None], veiled, colours)
-            colours = np.where((skin.depth < cloth[0].depth - _POKING_M)[:, None], _POKING * skin.light, colours)
-        else:
-            dots = scan.vertices @ view.T - corner
-            at = np.rint(dots[:, :2] / pixel_m).astype(int)
-            inside = ((at >= 0) & (at < size)).all(axis=1)
-            pixels = at[inside, 1] * size[0] + at[inside, 0]
-            colours[pixels[dots[inside, 2] < skin.depth[pixels] + 2 * _POKING_M]] = _DOT
-        views.append(colours.reshape(size[1], size[0], 3))
+    for view in _VIEWS / pixel_m:
+        width, _, deep = np.abs(view @ (high - low))
+        size = np.array([int(width) + 24, _HEIGHT_PX])
+        corner = (view @ (low + high) - np.append(size, deep + 0.2 / pixel_m))[:, None] / 2
+        layers = np.stack([_layer(view @ vertices - corner, faces, *size) for vertices, faces in surfaces])
+        colours = _shaded(layers, _POKING_M / pixel_m)
+        if not scan.has_faces:
+            dots = np.rint(view @ cloth - corner)
+            column, row, depth = dots[:, ((dots[:2].T >= 0) & (dots[:2].T < size)).all(axis=1)]
+            at = np.array([row, column], int)
+            colours[*at[:, depth < layers[0, 0, *at] + 2 * _POKING_M / pixel_m]] = _DOT
+        views.append(colours)
     file = io.BytesIO()
-    Image.fromarray(np.concatenate(views, axis=1).astype(np.uint8)).save(file, "PNG", compress_level=3)
+    Image.fromarray(np.hstack(views)).save(file, "PNG", compress_level=1)
     return file.getvalue()
 
 
@@ -80,12 +66,49 @@ def upright_axes(joints: Float[np.ndarray, "joints 3"]) -> Float[np.ndarray, "3 
     return np.array([np.cross(up, forward), up, forward])
 
 
-def _look(
-    caster: RayCaster,
-    normals: Float[np.ndarray, "faces 3"],
-    origins: Float[np.ndarray, "pixels 3"],
-    view: Float[np.ndarray, "3 3"],
-) -> _Layer:
-    hits = caster.cast(origins, np.broadcast_to(view[2], origins.shape))
-    lamp = unit(np.array([0.3, 0.4, 1.0]) @ view)
-    return _Layer(hits.distance, 0.35 + 0.65 * np.abs(normals[hits.face] @ lamp)[:, None])
+def _layer(
+    vertices: Float[np.ndarray, "3 vertices"], faces: Int[np.ndarray, "faces 3"], width: int, height: int
+) -> Float[np.ndarray, "2 rows columns"]:
+    """The nearest face's depth and its light. Where there is none, both are infinite."""
+    layer = np.full((2, height, width), np.inf, np.float32)
+    _draw(vertices, faces, layer)
+    return layer
+
+
+@kernel
+def _draw(
+    vertices: Float[np.ndarray, "3 vertices"],
+    faces: Int[np.ndarray, "faces 3"],
+    layer: Float[np.ndarray, "2 rows columns"],
+) -> None:
+    """In pixels. What lies behind the viewer, at a depth below zero, is left out."""
+    x, y, z = vertices[0], vertices[1], vertices[2]
+    for face in range(len(faces)):
+        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
+        left, right = max(min(x[a], x[b], x[c]), 0.0), min(max(x[a], x[b], x[c]), layer.shape[2] - 1.0)
+        top, bottom = max(min(y[a], y[b], y[c]), 0.0), min(max(y[a], y[b], y[c]), layer.shape[1] - 1.0)
+        if not (left <= right and top <= bottom):
+            continue
+        ux, uy, uz, vx, vy, vz = x[b] - x[a], y[b] - y[a], z[b] - z[a], x[c] - x[a], y[c] - y[a], z[c] - z[a]
+        nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+        light = 0.35 + 0.65 * abs(nx * _LAMP[0] + ny * _LAMP[1] + nz * _LAMP[2]) / np.sqrt(nx * nx + ny * ny + nz * nz)
+        for row in range(int(np.ceil(top)), int(bottom) + 1):
+            for column in range(int(np.ceil(left)), int(right) + 1):
+                dx, dy = column - x[a], row - y[a]
+                u, v = (dx * vy - dy * vx) / nz, (dy * ux - dx * uy) / nz
+                depth = z[a] + u * uz + v * vz
+                if u >= 0 and v >= 0 and u + v <= 1 and 0 <= depth < layer[0, row, column]:
+                    layer[0, row, column], layer[1, row, column] = depth, light
+
+
+def _shaded(layers: Float[np.ndarray, "2 2 rows columns"], poking: float) -> UInt8[np.ndarray, "rows columns 3"]:
+    colours = np.full((*layers.shape[2:], 3), _PAPER, np.uint8)
+    covered = np.flatnonzero(np.isfinite(layers[:, 0].min(axis=0)))
+    (skin_depth, skin_light), (cloth_depth, cloth_light) = layers.reshape(2, 2, -1).take(covered, axis=2)
+    on_skin, on_cloth = np.isfinite(skin_depth), np.isfinite(cloth_depth)
+    pokes = on_cloth & (skin_depth < cloth_depth - poking)
+    veil = np.where(on_skin, _VEIL * (on_cloth & ~pokes), 1)
+    skin_light, cloth_light = (1 - veil) * np.minimum(skin_light, 1), veil * np.minimum(cloth_light, 1)
+    shares = np.array([cloth_light, skin_light * ~pokes, skin_light * pokes])
+    colours.reshape(-1, 3)[covered] = shares.T @ np.array([_CLOTH, _SKIN, _POKING])
+    return colours
