@@ -144,7 +144,7 @@ def run_steps(
     fitter = Fitter(read, partial(load_body, store, batch.body), weights, batch.units)
     with caller(isolated) as call:
         for step in steps:
-            yield attempt(partial(call, partial(step, fitter)))
+            yield attempt(partial(call, partial(fitter.take, step)))
             on_steps(1)
 
 

@@ -3,26 +3,26 @@
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from functools import partial
 from pathlib import Path
 
 import joblib
 
 from etch_core.errors import InputError
-from etch_core.fitting.steps import Failure, Fitter, Result, attempt
+from etch_core.fitting.steps import Failure, Fitter, Result
 
-# Starting a worker takes about as long as fitting this many scans.
-_SCANS_A_WORKER = 24
+# Workers start side by side, in about the time that this many scans take. A large file counts as several.
+_SCANS_A_START, _BYTES_A_SCAN = 20, 20_000_000
 _WORKER_BYTES, _BYTES_PER_FILE_BYTE = 1 << 30, 6
 # The weights travel with each call.
 _STEPS_A_CALL = 4
 
 
 def useful_workers(scans: Collection[str]) -> int:
-    largest = max((path.stat().st_size for path in map(Path, scans) if os.path.isfile(path)), default=0)  # noqa: PTH113
+    sizes = [path.stat().st_size for path in map(Path, scans) if os.path.isfile(path)]  # noqa: PTH113
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    with_room = memory // 2 // (_WORKER_BYTES + _BYTES_PER_FILE_BYTE * largest)
-    return max(1, min(int(joblib.cpu_count()), with_room, len(scans) // _SCANS_A_WORKER))
+    with_room = memory // 2 // (_WORKER_BYTES + _BYTES_PER_FILE_BYTE * max(sizes, default=0))
+    workers, work = max(1, min(int(joblib.cpu_count()), with_room, len(sizes))), len(sizes) + sum(sizes) / _BYTES_A_SCAN
+    return workers if _SCANS_A_START + work / workers < work else 1
 
 
 def run_steps(fitter: Fitter, steps: Sequence[Callable[[Fitter], Result]], workers: int) -> Iterator[Result | Failure]:
@@ -37,4 +37,4 @@ def run_steps(fitter: Fitter, steps: Sequence[Callable[[Fitter], Result]], worke
 
 
 def _run(fitter: Fitter, steps: Sequence[Callable[[Fitter], Result]]) -> list[Result | Failure]:
-    return [attempt(partial(step, fitter)) for step in steps]
+    return list(map(fitter.take, steps))

@@ -20,6 +20,7 @@ from etch_core.fitting.company import TWO_PEOPLE, is_pair, is_person
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.scale import ASSUMED_STATURE_M, estimate_metres_per_unit
 from etch_core.fitting.solver import MarkerFit
+from etch_core.fitting.threads import one_thread
 from etch_core.fitting.trust import Status, Verdict, judge
 from etch_core.mesh import Mesh
 from etch_core.networks.interface import Network
@@ -105,7 +106,8 @@ def fit_scan(
     """
     body_model, (mesh, name) = checked_body(units, body_model, gender), as_mesh(scan, name)
     found, network = sort_scan(mesh, DEFAULT_POINTS), network_for(weights)
-    return _with_clutter(fit_person(mesh, found.person, name, units, body_model, network), found, network)
+    with one_thread(network):
+        return _with_clutter(fit_person(mesh, found.person, name, units, body_model, network), found, network)
 
 
 def fit_person(

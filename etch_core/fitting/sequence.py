@@ -25,7 +25,7 @@ from etch_core.fitting.naming import scans_in
 from etch_core.fitting.recovery import recover
 from etch_core.fitting.scan import MIN_POINTS, Scan, ScanFit, as_mesh, checked_body, fit_person, network_for
 from etch_core.fitting.solver import MarkerFit
-from etch_core.fitting.steps import Failure, Fitter, Measure, Solved, Spread, attempt
+from etch_core.fitting.steps import Failure, Fitter, Measure, Solved, Spread
 from etch_core.fitting.takes import Take, group_takes
 from etch_core.mesh import Mesh, lengths
 from etch_core.networks.interface import Tracker
@@ -67,8 +67,8 @@ def fit_sequence(
         frames, slots = {f"frame {slot}": scan for slot, scan in enumerate(scans)}, tuple(range(len(scans)))
     fitter = Fitter(lambda name: as_mesh(frames[name], name)[0], lambda: model, weights, units)
     take = Take("", "", tuple(frames), slots, numbered=True)
-    solved = _solve([take], units, lambda title, unit, steps: [attempt(partial(step, fitter)) for step in steps])
-    fits = (attempt(partial(fitter.fit, name, solved[name])) for name in frames)
+    solved = _solve([take], units, lambda title, unit, steps: map(fitter.take, steps))
+    fits = (fitter.take(partial(Fitter.fit, name=name, solved=solved[name])) for name in frames)
     return [fit if isinstance(fit, Failure) else fit[1] for fit in fits]
 
 

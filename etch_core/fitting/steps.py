@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, Protocol, TypeVar
 
 from etch_core.body.model import BodyModel
 from etch_core.errors import InputError
 from etch_core.fitting.markers import MarkerEstimates
-from etch_core.fitting.scan import ScanFit, fit_scan, place_body
+from etch_core.fitting.scan import ScanFit, fit_scan, network_for, place_body
 from etch_core.fitting.solver import MarkerFit
+from etch_core.fitting.threads import one_thread
 from etch_core.mesh import Mesh
 from etch_core.scans.units import Units
 
@@ -52,6 +53,10 @@ class Fitter:
     @cached_property
     def body(self) -> BodyModel:
         return self.load_body()
+
+    def take(self, step: Callable[["Fitter"], Result]) -> Result | Failure:
+        with one_thread(network_for(self.weights)):
+            return attempt(partial(step, self))
 
     def fit(self, name: str, solved: Solved | Failure | None = None) -> tuple[Mesh, ScanFit]:
         """The scan and its fit, which is of that scan alone unless its take was solved."""
