@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,9 @@ from starlette.responses import RedirectResponse, Response
 
 from etch_core.dashboard.catalogue import Entry
 from etch_core.dashboard.charts import pairs_figure, trend_figure
-from etch_core.dashboard.operation import InUse, exceeded_gap
+from etch_core.dashboard.operation import InUse, exceeded_gap, failures
 from etch_core.dashboard.trends import trend
-from etch_core.dashboard.visit import Visit
-from etch_core.errors import InputError
+from etch_core.dashboard.visit import Visit, readable
 from etch_core.evaluation.comparison import Comparison, changes, pair_frames
 from etch_core.evaluation.metrics import HIGHER_IS_BETTER, METRIC_TITLES
 from etch_core.evaluation.runs import Run
@@ -22,7 +22,7 @@ from etch_core.reports.evaluation import is_lost, listed, worst_first
 from etch_core.reports.rendering import url
 from etch_core.reports.summary import SUBSET_TITLES, measured, members, ranking_metric
 from etch_core.store.records import Evaluation
-from etch_core.store.versions import models
+from etch_core.store.versions import attempts, models
 
 _STANDINGS = 6
 _BLAMED = 4
@@ -47,31 +47,31 @@ def overview_page(visit: Visit) -> Response:
     for evaluation in (entry.evaluation for entry in entries if not entry.evaluation.predictions):
         newest.setdefault((evaluation.track, evaluation.model_name), evaluation)
     standings = [_standing(visit, evaluation) for evaluation in list(newest.values())[:_STANDINGS]]
+    store, now, damaged = visit.store, datetime.now(UTC), dict(visit.snapshot.damaged)
+    numbers = attempts(store).index()
+    refreshes = readable(numbers, lambda name: attempts(store).read(name, numbers[name][-1]), damaged)
+    names = filter(models(store).index, dict.fromkeys(standing.evaluation.model_name for standing in standings))
+    in_use = readable(names, partial(InUse.read, store), damaged)
     values: dict[str, object] = {"recent": [entry.evaluation for entry in entries[:_RECENT]], "total": len(entries)}
     if standings:
         latest, run = standings[0], visit.run(standings[0].evaluation.id)
         metric = latest.comparison.metric if latest.comparison else ranking_metric(measured(run.evaluation))
-        blamed = _blamed(visit.run(latest.baseline.id), run, metric) if latest.baseline else run.frames[:0]
-        blamed = blamed[blamed["harm"] > 0] if len(blamed) else blamed
+        blamed = _blamed(visit.run((latest.baseline or run.evaluation).id), run, metric).query("harm > 0")
         track = _tracks(entries)[run.evaluation.track]
         course = trend(track[:_OVERVIEW_TREND], metric)
         moments = [entry.evaluation.created for entry in track if not entry.evaluation.predictions]
+        # A refresh that finds nothing new leaves no run.
+        moments += [last.created for name, last in refreshes.items() if name == run.evaluation.dataset_name]
         values |= {
-            "usual_gap": exceeded_gap(moments, datetime.now(UTC)),
+            "usual_gap": exceeded_gap(moments, now),
             "metric": metric,
             "is_blame": len(blamed) > 0,
             "frames": listed((blamed if len(blamed) else worst_first(run.frames, metric)).head(_BLAMED)),
             "trend": course,
             "figure": trend_figure(course, 0),
         }
-    unshown, in_use, damaged = len(newest) - len(standings), {}, dict(visit.snapshot.damaged)
-    for name in dict.fromkeys(standing.evaluation.model_name for standing in standings):
-        try:
-            if models(visit.store).index(name):
-                in_use[name] = InUse.read(visit.store, name)
-        except InputError as error:
-            damaged[name] = str(error)
-    return visit.show("overview.html", standings=standings, unshown=unshown, in_use=in_use, damaged=damaged, **values)
+    values |= {"failures": failures(store, refreshes.values(), now), "unshown": len(newest) - len(standings)}
+    return visit.show("overview.html", standings=standings, in_use=in_use, damaged=damaged, **values)
 
 
 def runs_page(visit: Visit) -> Response:

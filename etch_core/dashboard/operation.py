@@ -1,13 +1,14 @@
-"""How the pipeline itself stands: which version of a model is in use, and whether runs still come."""
+"""How the pipeline itself stands: which version of a model is in use, and whether refreshes still come and end well."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+from etch_core.store.attempts import failure
 from etch_core.store.files import Store
 from etch_core.store.models import promoted_version
-from etch_core.store.records import Decision
+from etch_core.store.records import Attempt, Decision
 from etch_core.store.versions import decisions
 
 # One refresh evaluates several models in a row.
@@ -15,6 +16,8 @@ _ONE_BATCH = timedelta(minutes=30)
 _RECENT_GAPS = 12
 _FEWEST_GAPS = 2
 _LATE = 1.1
+# Or the failure of a dataset that was given up would stay for ever.
+_FAILURE_SHOWN = timedelta(days=14)
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class InUse:
 
 def promoted_reference(store: Store, name: str) -> str | None:
     return f"{name}@{version}" if (version := promoted_version(store, name)) else None
+
+
+def failures(store: Store, last: Iterable[Attempt], now: datetime) -> list[tuple[Attempt, str]]:
+    recent = (attempt for attempt in last if now - attempt.created < _FAILURE_SHOWN)
+    return [(attempt, cause) for attempt in recent if (cause := failure(store, attempt))]
 
 
 def exceeded_gap(moments: Iterable[datetime], now: datetime) -> timedelta | None:

@@ -11,7 +11,7 @@ from starlette.responses import Response
 from etch_core.dashboard.charts import curve_figures
 from etch_core.dashboard.dataset_changes import changed_recipe, changed_takes
 from etch_core.dashboard.operation import promoted_reference
-from etch_core.dashboard.visit import Page, Visit
+from etch_core.dashboard.visit import Page, Visit, readable
 from etch_core.errors import InputError
 from etch_core.evaluation.runs import naming_damage
 from etch_core.store.files import Store
@@ -56,12 +56,9 @@ def models_page(visit: Visit) -> Response:
 def model_page(visit: Visit) -> Response:
     store = visit.store
     model, decision = _asked_for(visit, models(store)), None
-    curves, damaged = {}, {}
-    for version in filter(None, (model, _previous(models(store), model))):
-        try:
-            curves[version.reference] = _curve(store, version)
-        except InputError as error:
-            damaged[version.reference] = str(error)
+    shown = {version.reference: version for version in (model, _previous(models(store), model)) if version}
+    damaged: dict[str, str] = {}
+    curves = readable(shown, lambda reference: _curve(store, shown[reference]), damaged)
     with suppress(InputError):
         decision = decisions(store).resolve(model.reference)
     return visit.show(
@@ -103,10 +100,6 @@ def _previous(versions: Versions[AnyVersion], record: AnyVersion) -> AnyVersion 
 def _read_page(visit: Visit, versions: Versions[AnyVersion]) -> tuple[Page[Any], dict[str, AnyVersion], dict[str, str]]:
     """Each name's newest version comes before any older one. Only this page's records are read."""
     ages = [(age, name, n) for name, numbers in versions.index().items() for age, n in enumerate(reversed(numbers))]
-    page, records, damaged = visit.page(sorted(ages), _PAGE_SIZE), {}, {}
-    for _, name, number in page.rows:
-        try:
-            records[f"{name}@{number}"] = versions.read(name, number)
-        except InputError as error:
-            damaged[f"{name}@{number}"] = str(error)
-    return page, records, damaged
+    page, damaged = visit.page(sorted(ages), _PAGE_SIZE), dict[str, str]()
+    rows = {f"{name}@{number}": (name, number) for _, name, number in page.rows}
+    return page, readable(rows, lambda reference: versions.read(*rows[reference]), damaged), damaged

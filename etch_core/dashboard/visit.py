@@ -1,6 +1,6 @@
 """One request: what it asks for, and the store as it is at that moment."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -17,6 +17,17 @@ from etch_core.store.files import Store
 
 Item = TypeVar("Item")
 PAGE_SIZE = 50
+
+
+def readable(names: Iterable[str], read: Callable[[str], Item], damaged: dict[str, str]) -> dict[str, Item]:
+    """By name. What cannot be read is added to `damaged`, with the cause."""
+    found = {}
+    for name in names:
+        try:
+            found[name] = read(name)
+        except InputError as error:
+            damaged[name] = str(error)
+    return found
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from etch_core.evaluation.scores import SUBSETS
 from etch_core.evaluation.statistics import ENOUGH_SUBJECTS, Clusters
 from etch_core.reports.frame import FrameView
 from etch_core.reports.rendering import render
-from etch_core.reports.summary import GROUPINGS, Method, measured, methods, ranking_metric, summarise
+from etch_core.reports.summary import GROUPINGS, Method, measured, measured_parts, methods, ranking_metric, summarise
 from etch_core.reports.tables import FORMATS, Tables
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation, Traits
@@ -60,7 +60,7 @@ def render_report(store: Store, run: Run, tables: Tables) -> str:
 
 def page_values(store: Store, run: Run, peers: Sequence[Method], metric: str | None) -> dict[str, Any]:
     evaluation, frames = run.evaluation, run.frames
-    metrics, parts = measured(evaluation), [name for name in PART_TITLES if frames[name].notna().any()]
+    metrics, parts = measured(evaluation), measured_parts(run)
     metric = metric or ranking_metric(metrics)
     ranked = worst_first(frames, metric).dropna(subset=metric)
     places = {"Best": len(ranked) - 1, "Median": len(ranked) // 2, "Worst": 0} if len(ranked) else {}

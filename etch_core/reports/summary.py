@@ -65,6 +65,10 @@ def measured(evaluation: Evaluation) -> list[str]:
     return [name for name in METRIC_TITLES if evaluation.scores[ALL].means.get(name) is not None]
 
 
+def measured_parts(run: Run) -> list[str]:
+    return [name for name in PART_TITLES if run.frames[name].notna().any()]
+
+
 def ranking_metric(available: Collection[str]) -> str:
     return next((name for name in _RANKINGS if name in available), _RANKINGS[0])
 

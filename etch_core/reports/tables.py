@@ -7,11 +7,20 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 
-from etch_core.evaluation.metrics import PART_TITLES
 from etch_core.evaluation.published import SOURCE
 from etch_core.evaluation.runs import Run
 from etch_core.evaluation.scores import coverage
-from etch_core.reports.summary import GROUPINGS, TITLES, Group, Method, Spread, measured, ranking_metric, summarise
+from etch_core.reports.summary import (
+    GROUPINGS,
+    TITLES,
+    Group,
+    Method,
+    Spread,
+    measured,
+    measured_parts,
+    ranking_metric,
+    summarise,
+)
 from etch_core.store.records import Evaluation
 
 _GROUP_COLUMNS = ("by", "name", "frames", "failed", "missing", "scored")
@@ -38,7 +47,7 @@ class Tables:
 
     @classmethod
     def of(cls, run: Run, methods: Sequence[Method]) -> "Tables":
-        metrics = measured(run.evaluation) + [name for name in PART_TITLES if run.frames[name].notna().any()]
+        metrics = measured(run.evaluation) + measured_parts(run)
         return cls(run.evaluation, methods, [group for by in GROUPINGS for group in summarise(run, by, metrics)])
 
     def markdown(self) -> str:

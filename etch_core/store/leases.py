@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from etch_core.errors import InputError
@@ -26,12 +26,12 @@ _turns_held: ContextVar[frozenset[str]] = ContextVar("turns_held", default=froze
 
 
 @contextmanager
-def job_lease(store: Store) -> Iterator[None]:
-    """While this is held, nothing is collected."""
+def job_lease(store: Store) -> Iterator[str]:
+    """While this is held, nothing is collected. Yields the lease's path."""
     with _lease(store, "job") as own:
         while _live(store, "gc", own):
             time.sleep(1)
-        yield
+        yield own
 
 
 @contextmanager
@@ -75,6 +75,14 @@ def is_expired(store: Store, lease: str, own: str, lifetime: timedelta = LIFETIM
         return store.modified(own) - store.modified(lease) > lifetime
     except FileNotFoundError:
         return True
+
+
+def is_held(store: Store, lease: str) -> bool:
+    """For one who only reads, and so must go by its own clock."""
+    try:
+        return datetime.now(UTC) - store.modified(lease) <= LIFETIME
+    except FileNotFoundError:
+        return False
 
 
 def _live(store: Store, role: str, own: str) -> bool:

@@ -178,6 +178,14 @@ class Decision(Version):
     reason: str
 
 
+class Attempt(Version):
+    """A refresh of the dataset with this name writes one as it starts, and the next as it ends."""
+
+    lease: str | None = None
+    """At the start: the lease that it renews while it lives."""
+    error: str | None = None
+
+
 class Score(Part):
     """Means are over the frames that have the metric, and null where none has."""
 
@@ -235,10 +243,14 @@ class Evaluation(Record):
         return self.model.partition("@")[0]
 
     @property
+    def dataset_name(self) -> str:
+        return self.dataset.partition("@")[0]
+
+    @property
     def track(self) -> str:
         """Equal for runs that ask for the same frames of one dataset, whatever its version."""
         selection = (f"{field} {' '.join(names)}" for field, names in self.protocol.selection.items())
-        return ", ".join([self.dataset.partition("@")[0], " and ".join(self.protocol.splits), *selection])
+        return ", ".join([self.dataset_name, " and ".join(self.protocol.splits), *selection])
 
     @property
     def table_paths(self) -> dict[str, str]:

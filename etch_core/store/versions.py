@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from etch_core.errors import InputError
 from etch_core.store.files import Store
-from etch_core.store.records import DatasetVersion, Decision, ModelVersion, Promotion, Version
+from etch_core.store.records import Attempt, DatasetVersion, Decision, ModelVersion, Promotion, Version
 from etch_core.store.references import Reference, check_name
 
 AnyVersion = TypeVar("AnyVersion", bound=Version)
@@ -87,3 +87,7 @@ def promotions(store: Store) -> Versions[Promotion]:
 
 def decisions(store: Store) -> Versions[Decision]:
     return Versions(store, "decision", Decision)
+
+
+def attempts(store: Store) -> Versions[Attempt]:
+    return Versions(store, "attempt", Attempt)

@@ -10,6 +10,7 @@ from etch_core.datasets.settings import DatasetSettings
 from etch_core.errors import InputError
 from etch_core.evaluation.comparison import compare_evaluations
 from etch_core.evaluation.settings import EvaluationSettings
+from etch_core.store.attempts import recorded_attempt
 from etch_core.store.files import Store
 from etch_core.store.leases import job_lease
 from etch_core.store.lineage import DEFAULT_TRAINING, RETRAIN_SHARE, TrainingSettings
@@ -64,14 +65,13 @@ def refresh(
     if training.with_dev:
         raise InputError("A refresh judges its model on dev, so it cannot train on that. Leave out with_dev.")
     store = Store.open(resources.store, create=True)
-    for reference in (training.start or SHIPPED, current_model(store, model)):
-        if reference != SHIPPED and resolve_model(store, reference).with_dev:
-            raise InputError(f"{reference} was trained on dev, where a refresh would judge it. Refresh another model.")
-    if resources.device == "cuda" and not resources.cluster:
-        # Now, and not after hours of preprocessing.
-        with connect(resources, store, 1, network=True) as workers:
-            workers.for_network("Training", training.processes)
-    with job_lease(store), alone_on(store, f"dataset {name}"), alone_on(store, f"model {model}"):
+    with (
+        job_lease(store) as lease,
+        alone_on(store, f"dataset {name}"),
+        alone_on(store, f"model {model}"),
+        recorded_attempt(store, name, lease),
+    ):
+        _check_training(store, model, training, resources)
         preprocessed = preprocess(name, settings, selection, resources)
         dataset = preprocessed.dataset
 
@@ -87,6 +87,16 @@ def refresh(
         if dataset.frames("val"):
             evaluation = evaluate(dataset.reference, current_model(store, model), resources=resources)
     return Refreshed(preprocessed, share, decision, evaluation)
+
+
+def _check_training(store: Store, model: str, training: TrainingSettings, resources: Resources) -> None:
+    """Now, and not after hours of preprocessing."""
+    for reference in (training.start or SHIPPED, current_model(store, model)):
+        if reference != SHIPPED and resolve_model(store, reference).with_dev:
+            raise InputError(f"{reference} was trained on dev, where a refresh would judge it. Refresh another model.")
+    if resources.device == "cuda" and not resources.cluster:
+        with connect(resources, store, 1, network=True) as workers:
+            workers.for_network("Training", training.processes)
 
 
 def _judge(store: Store, candidate: ModelVersion, dataset: DatasetVersion, resources: Resources) -> Decision:

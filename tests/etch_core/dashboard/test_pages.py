@@ -1,5 +1,6 @@
 import base64
 import json
+import os
 import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -17,7 +18,9 @@ from etch_core.errors import InputError
 from etch_core.evaluation.predictions import plan_predictions
 from etch_core.evaluation.settings import EvaluationSettings
 from etch_core.scans.writing import ply_bytes
+from etch_core.store.attempts import recorded_attempt
 from etch_core.store.evaluations import commit_evaluation
+from etch_core.store.leases import job_lease
 from etch_core.store.models import promote
 from etch_core.store.records import Decision
 from etch_core.store.versions import decisions
@@ -262,3 +265,27 @@ def test_the_overview_tells_when_a_nightly_run_is_overdue(store, hours, is_late)
         store_run(store, made_up_run([1, 2], created=latest - timedelta(days=days, minutes=minutes)))
 
     assert ("No recent run" in text(client(store).get("/"))) == is_late
+
+    with job_lease(store) as lease, recorded_attempt(store, "data", lease):
+        pass
+    assert "No recent run" not in text(client(store).get("/")), "a refresh came, and found nothing new"
+
+
+def test_the_overview_tells_of_a_failed_refresh_until_one_ends_well(any_store):
+    dashboard = client(any_store)
+    with job_lease(any_store) as lease:
+        with pytest.raises(InputError), recorded_attempt(any_store, "data", lease):
+            raise InputError("/scans is not mounted.")
+        assert "The last refresh of data failed, just now . /scans is not mounted." in text(dashboard.get("/"))
+
+        with recorded_attempt(any_store, "data", lease):
+            assert "failed" not in text(dashboard.get("/"))
+    assert "failed" not in text(dashboard.get("/"))
+
+
+def test_the_overview_tells_of_a_refresh_that_was_killed(store):
+    store.touch(lease := "leases/killed.job")
+    with recorded_attempt(store, "data", lease):
+        os.utime(store.locate(lease), (0, 0))
+
+        assert "It started and never ended" in text(client(store).get("/"))

@@ -9,7 +9,7 @@ from etch_core.store.files import Store
 from etch_core.store.models import load_weights, resolve_model
 from etch_core.store.promotion import current_model
 from etch_core.store.tables import read_table
-from etch_core.store.versions import models
+from etch_core.store.versions import attempts, models
 from etch_flows import refresh as refreshing
 from etch_flows.alerts import KEPT, PROMOTED, REGRESSED
 from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref, untrained_weights
@@ -36,6 +36,7 @@ def test_a_refresh_on_s3_does_only_what_is_new(etch, s3_url, monkeypatch):
     assert "people@1 is unchanged" in again
     assert "Nothing new to train on" in again
     assert len(all_evaluations(store)) == 1
+    assert [(bool(own.lease), own.error) for own in attempts(store).all()] == [(True, None), (False, None)] * 2
 
     assert "20.0% of the training frames are new; retraining waits for 50.0%" in refresh(9, "--retrain-share", 0.5)
     assert models(store).index("people") == {"people": [1]}
@@ -57,6 +58,7 @@ def test_a_missing_gpu_is_noticed_before_any_work(etch, store):
 
     assert "no worker has one" in refusal
     assert store.list("shards") == {}
+    assert "no worker has one" in attempts(store).latest("people").error
 
 
 def test_training_from_scratch_on_weighted_datasets(etch, store):
