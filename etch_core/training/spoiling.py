@@ -13,7 +13,7 @@ NO_LABEL = 255
 Points = Float[np.ndarray, "points 3"]
 Kept = Bool[np.ndarray, "points"]
 _FEWEST_POINTS = 400
-_ONE_VIEW_SHARE, _FEW_VIEWS_SHARE = 0.2, 0.05
+_ONE_VIEW_SHARE, _FEW_VIEWS_SHARE = 0.26, 0.04
 # Wide enough that a surface's points leave no pixel empty, and deep enough that a slope does not hide itself.
 _PIXEL_M, _HIDDEN_BEHIND_M = 0.02, 0.07
 _LIMBS = [[JOINT[f"{side}_{part}"] for part in limb] for side in ("left", "right")

@@ -16,8 +16,8 @@ from scipy.spatial.transform import Rotation
 from etch_core.body.skeleton import BODY_JOINTS, JOINT, MIRROR_JOINTS, MIRROR_ROTVEC, mirror_pose
 from etch_core.mesh import unit
 
-_LEFT_ARM = [JOINT[f"left_{part}"] for part in ("collar", "shoulder", "elbow", "wrist")]
-_LEFT_LEG = [JOINT[f"left_{part}"] for part in ("hip", "knee", "ankle")]
+LEFT_ARM = [JOINT[f"left_{part}"] for part in ("collar", "shoulder", "elbow", "wrist")]
+LEFT_LEG = [JOINT[f"left_{part}"] for part in ("hip", "knee", "ankle")]
 _TRUNK = [JOINT[name] for name in ("spine1", "spine2", "spine3", "neck", "head")]
 
 # Directions (outward, up, forward) of the upper and the lower segment of a left limb.
@@ -60,30 +60,30 @@ def _mixture() -> _Mixture:
 
 def random_pose(rng: np.random.Generator) -> Float[np.ndarray, "22 3"]:
     """The root is upright or leaning, mostly, with +Y up; and it faces anywhere."""
-    pose = _captured_pose(rng)
-    for limb in (_LEFT_ARM, _LEFT_LEG):
-        is_arm = limb is _LEFT_ARM
+    pose = captured_pose(rng)
+    for limb in (LEFT_ARM, LEFT_LEG):
+        is_arm = limb is LEFT_ARM
         sketches = list((_ARM_SKETCHES if is_arm else _LEG_SKETCHES).values())
         sketch, way = sketches[rng.integers(len(sketches))], rng.random() * (1.0 if is_arm else 1.8)
         for _ in range(2):
             if rng.random() < 0.3:
                 sketch, way = sketches[rng.integers(len(sketches))], rng.random()
             if way < 0.27:
-                pose[limb] = _aimed_limb(rng, is_arm, np.array(sketch) + rng.normal(0, 0.13, (2, 3)))
+                pose[limb] = aimed_limb(rng, is_arm, np.array(sketch) + rng.normal(0, 0.13, (2, 3)))
             elif way < 0.45:
-                pose[limb] = _aimed_limb(rng, is_arm, None)
+                pose[limb] = aimed_limb(rng, is_arm, None)
             elif way < 0.6:
-                pose[limb] = _captured_pose(rng)[limb]
+                pose[limb] = captured_pose(rng)[limb]
             pose = mirror_pose(pose)
     # Most people who are scanned stand still.
     standing = rng.random() < 0.25
     for _ in range(2 * standing):
-        pose[_LEFT_LEG] = _aimed_limb(rng, False, _LEG_SKETCHES["standing"] + rng.normal(0, 0.07, (2, 3)))
+        pose[LEFT_LEG] = aimed_limb(rng, False, _LEG_SKETCHES["standing"] + rng.normal(0, 0.07, (2, 3)))
         pose = mirror_pose(pose)
     if standing or rng.random() < 0.15:
         pose[_TRUNK] = 0.3 * pose[_TRUNK] + rng.normal(0, [0.12, 0.1, 0.08]) + rng.normal(0, 0.06, (len(_TRUNK), 3))
     pose[_TRUNK[-2:]] += rng.normal(0, [0.1, 0.18, 0.06])
-    wrists_and_ankles = np.array([_LEFT_ARM[-1], _LEFT_LEG[-1]])
+    wrists_and_ankles = np.array([LEFT_ARM[-1], LEFT_LEG[-1]])
     for joints, mirrored in ((wrists_and_ankles, 1.0), (MIRROR_JOINTS[wrists_and_ankles], MIRROR_ROTVEC)):
         pose[joints] += rng.normal(0, [[0.25, 0.15, 0.25], [0.15, 0.1, 0.06]]) * mirrored
     pose += rng.normal(0, 0.04, pose.shape)
@@ -104,7 +104,7 @@ def motion(key_poses: Float[np.ndarray, "keys joints 3"], at: float) -> Float[np
     return pose
 
 
-def _captured_pose(rng: np.random.Generator) -> Float[np.ndarray, "22 3"]:
+def captured_pose(rng: np.random.Generator) -> Float[np.ndarray, "22 3"]:
     mixture = _mixture()
     component = rng.choice(len(mixture.shares), p=mixture.shares)
     pose = np.zeros((BODY_JOINTS, 3))
@@ -113,7 +113,7 @@ def _captured_pose(rng: np.random.Generator) -> Float[np.ndarray, "22 3"]:
     return pose
 
 
-def _aimed_limb(
+def aimed_limb(
     rng: np.random.Generator, is_arm: bool, directions: Float[np.ndarray, "2 3"] | None
 ) -> Float[np.ndarray, "limb_joints 3"]:
     """A left limb whose segments point along `directions`, or anywhere in its range. The middle joint is a hinge."""

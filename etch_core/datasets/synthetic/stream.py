@@ -15,7 +15,7 @@ from etch_core.datasets.rows import DEFAULT_POINTS
 from etch_core.datasets.synthetic.anatomy import anatomy_of
 from etch_core.datasets.synthetic.outfits import random_outfit
 from etch_core.datasets.synthetic.people import dress, random_betas, random_sway, with_random_hands
-from etch_core.datasets.synthetic.poses import random_pose
+from etch_core.datasets.synthetic.postures import varied_pose
 from etch_core.datasets.synthetic.variety import resized, varied_figures
 from etch_core.datasets.synthetic.visibility import is_visible
 from etch_core.mesh import Mesh
@@ -25,7 +25,7 @@ from etch_core.targets.geodesics import nearest_sources
 from etch_core.training.examples import WINDOW_FRAMES, Example
 
 # Raise this whenever a seed stops giving the example that it gave.
-STREAM_VERSION = 2
+STREAM_VERSION = 3
 _OUTFIT_SHARES = {"tight": 0.15, "casual": 0.39, "baggy": 0.16, "skirt": 0.08, "dress": 0.11, "coat": 0.11}
 _DRAWS_PER_PERSON = 6
 _LABELLED_EVERY = 4
@@ -34,7 +34,7 @@ _LABELLED_EVERY = 4
 def generate_example(rng: np.random.Generator) -> Example:
     model, name = open_body(), str(rng.choice(list(_OUTFIT_SHARES), p=list(_OUTFIT_SHARES.values())))
     outfit = resized(random_outfit(anatomy_of(model), rng, name), rng)
-    pose = with_random_hands(random_pose(rng), rng)
+    pose = with_random_hands(varied_pose(rng), rng)
     pose[BODY_JOINTS:] += rng.normal(0, rng.uniform(0, 0.15), pose[BODY_JOINTS:].shape)
     figures = varied_figures(random_betas(model, rng), pose, outfit, rng)
     body, layers = figures.body, dress(figures.dummy, outfit, random_sway(rng))

@@ -33,7 +33,8 @@ class Figures:
 
 
 def resized(outfit: Outfit, rng: np.random.Generator) -> Outfit:
-    size = np.exp(rng.normal(-0.2, 0.3))
+    bare = outfit.name == "tight" and rng.random() < 0.35
+    size = 0.2 * rng.random() if bare else np.exp(rng.normal(-0.2, 0.3))
     pieces = (replace(p, ease_m=size * p.ease_m) if isinstance(p, Shell | Tube) else p for p in outfit.pieces)
     return Outfit(outfit.name, tuple(pieces))
 
