@@ -63,8 +63,9 @@ def tightness_bytes(take: SavedTake, fps: float, model: BodyModel) -> bytes:
 
 def _field(scan: Mesh, fit: SavedFit, model: BodyModel) -> dict[str, np.ndarray]:
     """In the scan's own frame and units."""
-    points = sort_scan(scan, DEFAULT_POINTS).person
-    field = field_to_body(points, fit.mesh(), model, fit.scale)
+    body = fit.mesh()
+    points = sort_scan(scan, DEFAULT_POINTS).around(body.vertices).person
+    field = field_to_body(points, body, model, fit.scale)
     return {
         "points": points.ravel(),
         "tightness": field.tightness.ravel(),

@@ -5,10 +5,11 @@ from jaxtyping import Float
 
 from etch_core.mesh import lengths
 from etch_core.networks.interface import Network
+from etch_core.scans.clutter import MIN_POINTS
 from etch_core.scans.units import LARGEST_RADIUS_M, SMALLEST_RADIUS_M, radius
 
 TWO_PEOPLE = "The scan seems to show two people: crop it to one."
-_FEWEST_POINTS, _PERSON_SIGMA_M = 300, 0.02
+_PERSON_SIGMA_M = 0.02
 # The two halves of one person give the same body twice.
 _DISTINCT_M = 0.25
 
@@ -30,7 +31,7 @@ def is_pair(points: Float[np.ndarray, "points 3"], network: Network) -> bool:
 
 
 def _markers(points: Float[np.ndarray, "points 3"], network: Network) -> Float[np.ndarray, "markers 3"] | None:
-    if len(points) < _FEWEST_POINTS or not SMALLEST_RADIUS_M < radius(points) < LARGEST_RADIUS_M:
+    if len(points) < MIN_POINTS or not SMALLEST_RADIUS_M < radius(points) < LARGEST_RADIUS_M:
         return None
     markers = network.predict(points).markers
     return markers.positions if np.median(markers.sigma_m) < _PERSON_SIGMA_M else None

@@ -15,25 +15,24 @@ from etch_core.body.model import BodyModel, BodyParameters, Gender
 from etch_core.body.posing import pose_body
 from etch_core.datasets.rows import DEFAULT_POINTS
 from etch_core.errors import InputError
-from etch_core.fitting.body_fit import fit_body, with_hands
+from etch_core.fitting.body_fit import BodyFit, fit_body, with_hands
 from etch_core.fitting.company import TWO_PEOPLE, is_pair, is_person
 from etch_core.fitting.markers import MarkerEstimates
-from etch_core.fitting.scale import ASSUMED_STATURE_M, estimate_metres_per_unit
+from etch_core.fitting.scale import ASSUMED_STATURE_M
+from etch_core.fitting.sighting import Sighting, sight_person
 from etch_core.fitting.solver import MarkerFit
 from etch_core.fitting.threads import one_thread
 from etch_core.fitting.trust import Status, Verdict, judge
 from etch_core.mesh import Mesh
 from etch_core.networks.interface import Network
 from etch_core.networks.weights import load_network, shipped_weights
-from etch_core.scans.clutter import Sorted, sort_scan
+from etch_core.scans.clutter import sort_scan
 from etch_core.scans.reading import read_scan, scan_from_arrays
-from etch_core.scans.units import METRES_PER_UNIT, Units, UnitsOption, likely_units
+from etch_core.scans.units import Units, UnitsOption
 from etch_core.targets.field import TightnessField
 from etch_core.targets.ground_truth import closest_point_field
 
 Scan = str | os.PathLike[str] | Mesh | ArrayLike
-MIN_POINTS = 300
-_ESTIMATE_HANDICAP = 1.5
 _CLUTTER_WORTH_SAYING = 0.02
 
 
@@ -105,33 +104,14 @@ def fit_scan(
     By default the shipped weights fit the open body. Errors call a scan that is not a file by `name`.
     """
     body_model, (mesh, name) = checked_body(units, body_model, gender), as_mesh(scan, name)
-    found, network = sort_scan(mesh, DEFAULT_POINTS), network_for(weights)
+    network = network_for(weights)
     with one_thread(network):
-        return _with_clutter(fit_person(mesh, found.person, name, units, body_model, network), found, network)
+        sighting = sight_person(sort_scan(mesh, DEFAULT_POINTS), units, network, name)
+        return _judged(sighting, body_model, fit_sighted(mesh, sighting, body_model), network)
 
 
-def fit_person(
-    mesh: Mesh, points: Float[np.ndarray, "points 3"], name: str, units: str, body_model: BodyModel, network: Network
-) -> ScanFit:
-    """Fits the person's points, and does not look for anyone else in the scan."""
-    if (distinct := len(np.unique(points @ [1, np.e, np.pi]))) < MIN_POINTS:
-        raise InputError(f"{name}: it has only {distinct} distinct points, and a fit needs {MIN_POINTS}. Export more.")
-    standard = [option for option in likely_units(points) if units in ("auto", option)]
-    if not standard and units in METRES_PER_UNIT:
-        raise InputError(
-            f"{name}: it is {np.ptp(points, axis=0).max():.4g} units across, which is not the size of a person in "
-            f"{units}. Check --units, or leave it out."
-        )
-    fits = []
-    for candidate in standard:
-        fits.append(_fit(mesh, points, candidate, METRES_PER_UNIT[candidate], body_model, network))
-        if fits[-1].status == "ok":
-            break
-    else:
-        if units not in METRES_PER_UNIT:
-            metres = estimate_metres_per_unit(points, network)
-            fits.append(_fit(mesh, points, "estimated", metres, body_model, network))
-    return min(fits, key=_unlikeliness)
+def fit_sighted(scan: Mesh, sighting: Sighting, model: BodyModel) -> BodyFit:
+    return with_hands(fit_body(model, sighting.markers, sighting.points_m), scan, sighting.metres)
 
 
 def place_body(
@@ -145,10 +125,9 @@ def place_body(
     doubts: tuple[str, ...],
 ) -> ScanFit:
     """Judges a body that was fitted elsewhere, in metres, as `fit_scan` judges its own."""
-    found = sort_scan(scan, DEFAULT_POINTS)
-    placed = _judged(found.person, units, 1 / scale, model, markers, fit, network_for(weights))
-    verdict = replace(placed._verdict, doubts=(*placed._verdict.doubts, *doubts))
-    return _with_clutter(replace(placed, _verdict=verdict), found, network_for(weights))
+    found = sort_scan(scan, DEFAULT_POINTS).around(scale * pose_body(model, fit.parameters).mesh.vertices)
+    placed = _judged(Sighting(found, units, 1 / scale, markers), model, fit, network_for(weights))
+    return replace(placed, _verdict=replace(placed._verdict, doubts=(*placed._verdict.doubts, *doubts)))
 
 
 def checked_body(units: str, body_model: str | os.PathLike[str] | BodyModel | None, gender: Gender | None) -> BodyModel:
@@ -168,59 +147,27 @@ def as_mesh(scan: Scan, name: str) -> tuple[Mesh, str]:
     return scan_from_arrays(getattr(geometry, "vertices", geometry), getattr(geometry, "faces", None), name), name
 
 
-def _unlikeliness(fit: ScanFit) -> tuple[bool, float]:
-    """An estimate has to fit clearly better than a standard unit that gives a possible stature."""
-    error = fit.expected_error_cm * (_ESTIMATE_HANDICAP if fit.units == "estimated" else 1)
-    return not fit._verdict.possible_stature, error
-
-
-def _with_clutter(fit: ScanFit, found: Sorted, network: Network) -> ScanFit:
-    verdict = fit._verdict
-    if is_person(found.apart / fit.scale, network) or (verdict.doubts and is_pair(fit.points / fit.scale, network)):
-        verdict = replace(verdict, doubts=(TWO_PEOPLE, *verdict.doubts))
-    if found.clutter_share >= _CLUTTER_WORTH_SAYING:
-        note = f"{found.clutter_share:.0%} of the scan was left out as floor, stray points or other things."
-        verdict = replace(verdict, notes=(*verdict.notes, note))
-    return replace(fit, _verdict=verdict)
-
-
 @lru_cache(maxsize=2)
 def network_for(weights: bytes | None) -> Network:
     return load_network(shipped_weights() if weights is None else weights)
 
 
-def _fit(
-    scan: Mesh,
-    points: Float[np.ndarray, "points 3"],
-    units: Units | Literal["estimated"],
-    metres: float,
-    model: BodyModel,
-    network: Network,
-) -> ScanFit:
-    markers = network.predict(points * metres).markers
-    fit = with_hands(fit_body(model, markers, points * metres), scan, metres)
-    return _judged(points, units, metres, model, markers, fit, network)
-
-
-def _judged(
-    points: Float[np.ndarray, "points 3"],
-    units: Units | Literal["estimated"],
-    metres: float,
-    model: BodyModel,
-    markers: MarkerEstimates,
-    fit: MarkerFit,
-    network: Network,
-) -> ScanFit:
-    body = pose_body(model, fit.parameters)
-    verdict = judge(points * metres, markers, fit, model, body.mesh, network.error_gain)
+def _judged(sighting: Sighting, model: BodyModel, fit: MarkerFit, network: Network) -> ScanFit:
+    body, found, metres = pose_body(model, fit.parameters), sighting.found, sighting.metres
+    verdict = judge(sighting.points_m, sighting.markers, fit, model, body.mesh, network.error_gain)
+    if is_person(found.apart * metres, network) or (verdict.doubts and is_pair(sighting.points_m, network)):
+        verdict = replace(verdict, doubts=(TWO_PEOPLE, *verdict.doubts))
+    if found.clutter_share >= _CLUTTER_WORTH_SAYING:
+        note = f"{found.clutter_share:.0%} of the scan was left out as floor, stray points or other things."
+        verdict = replace(verdict, notes=(*verdict.notes, note))
     return ScanFit(
         mesh=Mesh(body.mesh.vertices / metres, model.faces),
         joints=body.joints / metres,
         parameters=fit.parameters,
         body_model=model,
-        units=units,
+        units=sighting.units,
         scale=1 / metres,
-        points=points,
-        estimates_m=markers,
+        points=found.person,
+        estimates_m=sighting.markers,
         _verdict=verdict,
     )

@@ -23,13 +23,14 @@ from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.motion import fit_motion
 from etch_core.fitting.naming import scans_in
 from etch_core.fitting.recovery import recover
-from etch_core.fitting.scan import MIN_POINTS, Scan, ScanFit, as_mesh, checked_body, fit_person, network_for
+from etch_core.fitting.scan import Scan, ScanFit, as_mesh, checked_body, fit_sighted, network_for
+from etch_core.fitting.sighting import sight_person
 from etch_core.fitting.solver import MarkerFit
 from etch_core.fitting.steps import Failure, Fitter, Measure, Solved, Spread
 from etch_core.fitting.takes import Take, group_takes
 from etch_core.mesh import Mesh, lengths
 from etch_core.networks.interface import Tracker
-from etch_core.scans.clutter import sort_scan
+from etch_core.scans.clutter import MIN_POINTS, sort_scan
 from etch_core.scans.units import METRES_PER_UNIT, likely_units
 
 _PROBES = 5
@@ -135,11 +136,11 @@ def _fit_alone(name: str, measure: Measure, fitter: Fitter) -> _Frame:
     scan, units = fitter.read(name), measure.units
     if units == "estimated":
         scan, units = Mesh(scan.vertices / measure.scale, scan.faces), "m"
-    points = sort_scan(scan, DEFAULT_POINTS).person
-    if len(points) >= MIN_POINTS and units not in likely_units(points):
+    found = sort_scan(scan, DEFAULT_POINTS)
+    if len(found.person) >= MIN_POINTS and units not in likely_units(found.person):
         raise InputError(f"{name}: it is not the size of a person in its take's unit. Export all frames alike.")
-    fit = fit_person(scan, points, name, units, fitter.body, network_for(fitter.weights))
-    return _Frame(fit.points / fit.scale, fit.estimates_m, fit.parameters)
+    sighting = sight_person(found, units, network_for(fitter.weights), name)
+    return _Frame(sighting.points_m, sighting.markers, fit_sighted(scan, sighting, fitter.body).parameters)
 
 
 def _fit_whole(take: Take, by_scan: Mapping[str, _Frame], measure: Measure, fitter: Fitter) -> dict[str, Solved]:

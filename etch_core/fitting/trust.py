@@ -38,11 +38,19 @@ class Verdict:
     expected_error_cm: float
     doubts: tuple[str, ...]
     notes: tuple[str, ...]
-    possible_stature: bool
 
     @property
     def status(self) -> Status:
         return "uncertain" if self.doubts else "ok"
+
+
+def sigmas_error_cm(markers: MarkerEstimates, error_gain: float) -> float:
+    """What the network's own doubt suggests, before any body is fitted."""
+    return 100 * error_gain * _ERROR_PER_SIGMA * markers.overall_sigma_m
+
+
+def is_possible_stature(metres: float) -> bool:
+    return _STATURE_RANGE_M[0] <= metres <= _STATURE_RANGE_M[1]
 
 
 def judge(
@@ -54,27 +62,23 @@ def judge(
     error_gain: float,
 ) -> Verdict:
     """The points and the body are in metres."""
-    error_cm, stature = (
-        100 * error_gain * _ERROR_PER_SIGMA * markers.overall_sigma_m,
-        stature_m(model, fit.parameters.betas),
-    )
+    error_cm, stature = sigmas_error_cm(markers, error_gain), stature_m(model, fit.parameters.betas)
     some = points[:_CHECKED_POINTS]
     distance_m, nearest = KDTree(body.vertices, balanced_tree=False, compact_nodes=False).query(some)
     depth_m = ((body.vertices[nearest] - some) * body.vertex_normals()[nearest]).sum(axis=1)
     foreign, buried = np.mean(distance_m > _FOREIGN_M), np.mean(depth_m > _BURIED_M)
     off_scan_m = KDTree(points).query(model.landmarks.interpolate(body.vertices))[0]
-    possible_stature = _STATURE_RANGE_M[0] <= stature <= _STATURE_RANGE_M[1]
     # Each check is a pass condition, so that NaN fails it.
     checks = {
         f"The expected error is {error_cm:.1f} cm: the scan may be partial, wrongly scaled, or not of one person.": (
             error_cm <= MAX_EXPECTED_ERROR_CM
         ),
-        f"The body stands {stature:.2f} m tall: check the scan's scale, and --units.": possible_stature,
+        f"The body stands {stature:.2f} m tall: check the scan's scale, and --units.": is_possible_stature(stature),
         f"{foreign:.0%} of the scan is far from the body: crop away other things.": foreign <= _MAX_FOREIGN_SHARE,
         f"{buried:.0%} of the scan lies deep inside the body.": buried <= _MAX_BURIED_SHARE,
     }
     doubts = tuple(doubt for doubt, passed in checks.items() if not passed)
-    return Verdict(error_cm, doubts, tuple(_notes(off_scan_m, error_gain * markers.sigma_m)), possible_stature)
+    return Verdict(error_cm, doubts, tuple(_notes(off_scan_m, error_gain * markers.sigma_m)))
 
 
 def _notes(off_scan_m: Float[np.ndarray, "landmarks"], sigma_m: Float[np.ndarray, "markers"]) -> Iterator[str]:

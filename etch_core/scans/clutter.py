@@ -17,6 +17,7 @@ from etch_core.scans.sampling import sample_points
 from etch_core.scans.units import radius
 
 Points = Float[np.ndarray, "points 3"]
+MIN_POINTS = 300
 _MOST_SAMPLED, _MOST_COMPARED = 200_000, 15_000
 _FAR_RADII = 5.0
 
@@ -29,6 +30,7 @@ _NEIGHBOURS, _LONELY, _USUAL_POINTS = 6, 0.18, 5000
 _APART, _PIECE_POINTS = 0.6, 400
 # One view may show the end of a limb, and hide the rest of it.
 _LIMB_REACH, _LIMB_SHARE = 1.5, 0.15
+_WORN = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,16 @@ class Sorted:
     apart: Points
     """The largest other thing that touches the person nowhere. It may be empty."""
     clutter_share: float
+
+    def joined(self) -> "Sorted":
+        """With what lies apart taken to be more of the person."""
+        both = np.random.default_rng(0).permutation(np.vstack([self.person, self.apart]))
+        return Sorted(both, both[:0], max(0, 1 - (1 - self.clutter_share) * len(both) / len(self.person)))
+
+    def around(self, body: Points) -> "Sorted":
+        """Joined, if this body lies in what is apart."""
+        inside = len(self.apart) and np.median(KDTree(body).query(self.apart)[0]) < _WORN * radius(body)
+        return self.joined() if inside else self
 
 
 def sort_scan(scan: Mesh, count: int) -> Sorted:

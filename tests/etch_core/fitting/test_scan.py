@@ -12,6 +12,7 @@ from etch_core.body.posing import pose_body
 from etch_core.datasets.synthetic.people import dressed_person
 from etch_core.errors import InputError
 from etch_core.mesh import Mesh, lengths
+from etch_core.scans.clutter import sort_scan
 from etch_core.scans.sampling import sample_points
 from etch_core.scans.units import METRES_PER_UNIT
 
@@ -148,6 +149,37 @@ def test_a_single_view_gives_finite_values_and_counts_the_markers_that_it_lacks(
 
     assert np.isfinite(fit.mesh.vertices).all()
     assert re.search(r"[1-9]\d* of the 86 markers are missing", fit.message)
+
+
+def thighs_hidden():
+    pose = open_body().relaxed_pose()
+    pose[[16, 17], 2], pose[4, 0] = (-0.5, 0.5), 0.5
+    body = pose_body(open_body(), BodyParameters(np.zeros(1), pose, np.zeros(3))).mesh
+    points = sample_points(body, 6000, np.random.default_rng(0)).points
+    height = points[:, 1] - points[:, 1].min()
+    return body, points[(height < 0.58) | (height > 0.88)]
+
+
+def test_legs_that_nothing_joins_to_the_trunk_are_still_fitted():
+    body, points = thighs_hidden()
+    found = sort_scan(Mesh(points, np.empty((0, 3), int)), 5000)
+    assert len(found.apart) > 800
+
+    fit = fit_scan(points)
+
+    assert lengths(fit.mesh.vertices - body.vertices).mean() < 0.025
+    assert "left out" not in fit.message
+    assert np.array_equal(found.around(fit.mesh.vertices).person, fit.points)
+
+
+def test_a_crate_beside_half_a_person_is_not_taken_for_the_rest():
+    _, points = thighs_hidden()
+    upper = points[points[:, 1] > points[:, 1].min() + 0.7]
+    crate = trimesh.creation.box([0.3] * 3).sample(900, seed=0) + np.array([0, 0, 0.8])
+
+    fit = fit_scan(np.vstack([upper, crate]))
+
+    assert fit.points[:, 2].max() < 0.5
 
 
 def test_a_trimesh_scene_is_a_scan():

@@ -26,7 +26,7 @@ def test_a_fit_takes_one_thread_and_gives_the_callers_settings_back(monkeypatch)
     def refuse(*_):
         raise InputError(str(threads()))
 
-    monkeypatch.setattr(scan, "fit_person", refuse)
+    monkeypatch.setattr(scan, "sight_person", refuse)
 
     with pytest.raises(InputError, match=r"\(1, \{1\}\)"):
         scan.fit_scan(padded_person().scan)
