@@ -1,5 +1,6 @@
 """Choosing frames by name."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
@@ -68,9 +69,14 @@ class Selection(BaseModel):
 EVERY_FRAME = Selection()
 
 
+def folded(name: str) -> str:
+    """The same however a name is typed. macOS stores an accent apart from its letter, and keyboards do not."""
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
 def _matching(names: set[str], pattern: str) -> set[str]:
     if pattern in names:
         return {pattern}
     if pattern.isdecimal():
         return {name for name in names if name.isdecimal() and int(name) == int(pattern)}
-    return {name for name in names if fnmatchcase(name.casefold(), pattern.casefold())}
+    return {name for name in names if fnmatchcase(folded(name), folded(pattern))}

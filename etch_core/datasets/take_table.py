@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from etch_core.body.model import Gender, spelled_gender
+from etch_core.datasets.selection import folded
 from etch_core.datasets.splits import Take
 from etch_core.errors import InputError
 from etch_core.split import Split
@@ -64,7 +65,7 @@ def read_take_table(data: bytes, name: str, takes: Collection[Take]) -> dict[Tak
 
 def _plain(take: Take) -> Take:
     """Spreadsheets save 007 as 7 or 7.0, and capitalise what is typed."""
-    subject, sequence = (re.sub(r"^0*(\d+?)(?:[.,]0+)?$", r"\1", name.casefold()) for name in take)
+    subject, sequence = (re.sub(r"^0*(\d+?)(?:[.,]0+)?$", r"\1", folded(name)) for name in take)
     return subject, sequence
 
 

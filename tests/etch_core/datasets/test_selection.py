@@ -8,17 +8,19 @@ FRAMES = [
     ref("00032", "walk", 7, source_uri="/scans/mesh-f00007.pkl"),
     ref("00032", "run", 8),
     ref("Bob [new]", "walk", 7),
+    ref("Zoe\u0308", "run", 9),
 ]
 
 
 @pytest.mark.parametrize(
     ("selection", "expected"),
     [
-        ({}, [0, 1, 2]),
+        ({}, [0, 1, 2, 3]),
+        ({"subject": ["zo\u00eb"]}, [3]),
         ({"subject": ["00032"], "sequence": ["walk"], "frame": ["00007"]}, [0]),
         ({"subject": ["32"]}, [0, 1]),
         ({"subject": ["Bob [new]"]}, [2]),
-        ({"sequence": [" W* ", "run"]}, [0, 1, 2]),
+        ({"sequence": [" W* ", "run"]}, [0, 1, 2, 3]),
         ({"frame": ["mesh-f00007"]}, [0]),
         ({"frame": ["00032/run/8"]}, [1]),
     ],

@@ -42,6 +42,12 @@ def test_an_unclear_table_is_refused_with_its_cause(data, message):
         read_take_table(data, "takes.csv", TAKES)
 
 
+def test_a_typed_accent_names_the_folder_that_macos_made():
+    table = read_take_table("subject,split\nZo\u00eb,val\n".encode(), "takes.csv", [("Zoe\u0308", "walk")])
+
+    assert table == {("Zoe\u0308", ""): TakeFacts(split="val")}
+
+
 def test_a_number_that_fits_two_folders_is_refused():
     with pytest.raises(InputError, match="could be 007/ or 07/"):
         read_take_table(b"subject,split\n7,val\n", "takes.csv", [("007", "walk"), ("07", "walk")])
