@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from etch_core.body.files import load_body_model
+from etch_core.body.model import open_body
 from etch_core.datasets.tree import Tree
 from etch_core.errors import InputError
 from etch_core.exports.glb import glb_bytes
@@ -56,7 +57,9 @@ def convert_fits(
             yield Export(None, len(take.rows), unfitted)
             continue
         if format == "tightness":
-            data = tightness_bytes(take, fps, load_body_model(body_model, take.fits[0].gender))
+            # A folder may hold fits of the open body beside those of the user's model.
+            is_open = take.fits[0].body_model_hash == open_body().digest
+            data = tightness_bytes(take, fps, load_body_model(None if is_open else body_model, take.fits[0].gender))
         else:
             data = {"glb": glb_bytes, "smpl": smpl_bytes, "amass": amass_bytes}[format](take, fps)
         path, notes = next(names) + _SUFFIXES[format], tuple(_notes(take, format))

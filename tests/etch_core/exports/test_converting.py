@@ -155,6 +155,10 @@ def test_the_field_leads_from_the_scan_to_the_skin_in_the_scans_units(etch, tmp_
     assert np.median(lengths(points + tightness - 1000 * body.vertices[table.nearest_vertex[1]])) < 12
     assert len(set(table.label[1])) > 80
 
+    (tmp_path / "other.npz").write_bytes(model_of("smpl").to_npz())
+    etch("convert", tmp_path / "fits", "--format", "tightness", "--body-model", tmp_path / "other.npz")
+    assert (pd.read_parquet(tmp_path / "fits/exports/walk.parquet").label[1] == table.label[1]).all()
+
     (scans / "f2.ply").write_bytes(b"")
     assert "changed since" in etch("convert", tmp_path / "fits", "--format", "tightness", fails=True)
 
