@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import trimesh
+from scipy.spatial.transform import Rotation
 
 from etch_core.body.markers import MARKER_NAMES
 from etch_core.body.model import BodyModel, BodyParameters, open_body, stature_m
@@ -59,6 +60,17 @@ def test_a_body_keeps_its_precision_far_from_the_origin():
     near, far = (pose_body(body, BodyParameters(betas, pose, place)).mesh.vertices for place in (0 * shift, shift))
 
     np.testing.assert_allclose(far, near + shift, atol=1e-5, rtol=0)
+
+
+def test_moving_the_parameters_about_the_pelvis_moves_the_vertices_rigidly():
+    body, rng, turn, shift = open_body(), np.random.default_rng(2), Rotation.random(rng=2), np.array([1.0, -2, 3])
+    betas, pose, transl = 2 * rng.normal(size=32), np.vstack([random_pose(rng), hands_pose()]), rng.normal(size=3)
+    before = pose_body(body, BodyParameters(betas, pose, transl))
+
+    pose[0], pelvis = (turn * Rotation.from_rotvec(pose[0])).as_rotvec(), before.joints[0]
+    after = pose_body(body, BodyParameters(betas, pose, transl + turn.apply(pelvis) + shift - pelvis))
+
+    np.testing.assert_allclose(after.mesh.vertices, turn.apply(before.mesh.vertices) + shift, atol=1e-5, rtol=0)
 
 
 def test_a_mirrored_pose_mirrors_the_joints():

@@ -1,3 +1,4 @@
+import tracemalloc
 from functools import cache
 
 import numpy as np
@@ -81,6 +82,23 @@ def test_a_person_alone_loses_nothing_whole_or_from_one_side(seed):
 
     for points in (sample.points, sample.points[sample.normals[:, 2] > 0], sample.points[:600]):
         assert sort_scan(Mesh(points, NO_FACES), 5000).clutter_share < 0.01
+
+
+def test_ten_times_the_points_take_no_more_memory():
+    def peak_bytes(count):
+        cloud = Mesh(
+            np.resize(sample_points(standing(), 50_000, np.random.default_rng(0)).points, (count, 3)), NO_FACES
+        )
+        tracemalloc.start()
+        try:
+            sort_scan(cloud, 5000)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    small = min(peak_bytes(300_000) for _ in range(2))  # The first call also loads the kernels.
+
+    assert peak_bytes(3_000_000) < 1.2 * small
 
 
 def test_a_closed_hem_is_no_floor():
