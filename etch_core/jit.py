@@ -1,20 +1,49 @@
 """One numba configuration for every kernel, typed so that callers keep their signatures."""
 
+import hashlib
+import inspect
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
 # Everything in `fastmath` but the promise of no NaN or infinity, which kernels use as sentinels.
-_FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
+_MATHS = {"fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}, "error_model": "numpy"}
+SUBROUTINE = {"_nrt": False, "no_cfunc_wrapper": True, **_MATHS}
 
 
-def kernel(function: Function) -> Function:
-    compiled = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
-    # Where neither the package nor the home folder can be written, each process compiles for itself.
-    with suppress(RuntimeError):
+def kernel(function: Function, *, allocates: bool = True) -> Function:
+    compiled = numba.njit(nogil=True, _nrt=allocates, **_MATHS)(function)
+    # Without the source, or where neither the package nor the home folder can be written, each process compiles anew.
+    with suppress(OSError, RuntimeError):
+        # Numba notices a change only in the kernel's own file. The name makes it notice one in what the kernel calls.
+        function.__qualname__ += f"_{_source_digest(function.__module__)}"
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+@cache
+def _source_digest(module: str) -> str:
+    """Of a module that compiles code, and of those that it imports from. Empty for any other module."""
+    source = inspect.getsource(sys.modules[module])
+    if __name__ not in source and "numba" not in source:
+        return ""
+    homes = {str(getattr(value, "__module__", "")) for value in vars(sys.modules[module]).values()} - {module}
+    ours = sorted(home for home in homes if home.split(".")[0] == module.split(".")[0])
+    return hashlib.sha256("".join([source, *map(_source_digest, ours)]).encode()).hexdigest()[:8]
+
+
+def in_place_kernel(function: Function) -> Function:
+    """Neither makes nor returns an array. It therefore counts no references, and a view of an array costs nothing."""
+    return kernel(function, allocates=False)
+
+
+def subroutine(function: Function) -> Function:
+    """A part of an `in_place_kernel`, which compiles sooner than one. Called from Python, it runs as Python."""
+    return cast(Function, register_jitable(**SUBROUTINE)(function))

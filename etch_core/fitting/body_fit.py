@@ -36,27 +36,22 @@ class BodyFit(MarkerFit):
 
 
 def fit_body(
-    model: BodyModel,
-    markers: MarkerEstimates,
-    points: Float[np.ndarray, "points 3"],
-    *,
-    betas: int | None = None,
-    held_betas: Float[np.ndarray, "betas"] | None = None,
+    model: BodyModel, markers: MarkerEstimates, points: Float[np.ndarray, "points 3"], *, betas: int | None = None
 ) -> BodyFit:
-    """In metres. By default it fits as many betas as replay; with `held_betas`, the shape is that."""
+    """In metres. By default it fits as many betas as replay."""
     if betas is None and model.model_type != "open" and model.shapedirs.shape[2] < _FULL_SHAPE_SPACE:
         betas = 10
-    fit = fit_markers(model, markers, betas=betas, held_betas=held_betas, shape_prior=_SHAPE_PRIOR)
+    fit = fit_markers(model, markers, betas=betas, shape_prior=_SHAPE_PRIOR)
     count, parameters = len(markers.positions), with_fists(model, fit.parameters, points)
     dense = with_patches(model, count)
     for _ in range(_CONTACT_ROUNDS):
         targets = contact_targets(model, parameters, markers, points)
-        fit = _refit(dense, targets, parameters, 1, hold_betas=held_betas is not None)
+        fit = _refit(dense, targets, parameters, 1)
         parameters = fit.parameters
     return BodyFit(parameters, fit.residuals_m[:count], dense, targets)
 
 
-def with_hands(fit: BodyFit, scan: Mesh, metres: float = 1.0, *, hold_betas: bool = False) -> BodyFit:
+def with_hands(fit: BodyFit, scan: Mesh, metres: float = 1.0) -> BodyFit:
     """Fits each hand that the scan resolves, then the body to those hands. `metres` is the scan's unit."""
     model, start = fit.dense_model, fit.parameters
     if not model.has_hands:
@@ -75,14 +70,9 @@ def with_hands(fit: BodyFit, scan: Mesh, metres: float = 1.0, *, hold_betas: boo
         np.where(known, on_hands, fit.targets.positions),
         np.where(known[..., None], np.eye(3) / _HAND_SIGMA_M, fit.targets.whitening),
     )
-    parameters = _refit(model, targets, replace(start, pose=pose), _HAND_STEPS, hold_betas=hold_betas).parameters
+    parameters = _refit(model, targets, replace(start, pose=pose), _HAND_STEPS).parameters
     return replace(fit, parameters=parameters, targets=targets, hands=tuple(hands))
 
 
-def _refit(
-    model: BodyModel, targets: MarkerEstimates, start: BodyParameters, steps: int, *, hold_betas: bool
-) -> MarkerFit:
-    held = start.betas if hold_betas else None
-    return fit_markers(
-        model, targets, betas=len(start.betas), held_betas=held, start=start, max_steps=steps, shape_prior=_SHAPE_PRIOR
-    )
+def _refit(model: BodyModel, targets: MarkerEstimates, start: BodyParameters, steps: int) -> MarkerFit:
+    return fit_markers(model, targets, betas=len(start.betas), start=start, max_steps=steps, shape_prior=_SHAPE_PRIOR)

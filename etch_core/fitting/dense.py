@@ -7,10 +7,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from etch_core.body.model import BodyModel, BodyParameters
+from etch_core.fitting.descent import FixedSteps
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.nearest import MAX_CANDIDATES, nearest
 from etch_core.fitting.rig import landmark_rig, pose_rig
-from etch_core.fitting.solver import BODY, FixedSteps, fit_markers
+from etch_core.fitting.solver import BODY, fit_markers
 from etch_core.mesh import SurfacePoints
 from etch_core.networks.fast.patches import coordinate_rows, farthest_points
 

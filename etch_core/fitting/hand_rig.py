@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from etch_core.body.model import BodyModel
 from etch_core.body.skeleton import HAND_JOINTS, JOINT, MIRROR_ROTVEC
-from etch_core.fitting.rig import Rig
+from etch_core.fitting.rig import Rig, build_rig
 from etch_core.mesh import Mesh, lengths, unit
 
 SIDES = ("left", "right")
@@ -72,18 +72,14 @@ def hand_rig(layout: HandLayout, body: Rig) -> Rig:
     """With the wrist at the origin. Its betas are a growth about the wrist, and a swelling in metres."""
     wrist, count = body.joints[layout.joints[0]], len(layout.vertices)
     template, joints = body.template[layout.vertices] - wrist, body.joints[layout.joints] - wrist
-    order = np.argsort(layout.weights == 0, axis=1, kind="stable")
     links = np.arange(len(joints))
-    return Rig(
+    return build_rig(
         template=template,
         shapedirs=np.dstack([template, Mesh(template, layout.faces).vertex_normals()]),
-        posedirs=np.empty((count, 0, 3, 9)),
-        corrected_by=np.empty((count, 0), np.int64),
+        posedirs=np.empty((count, 3, 0)),
         weights=layout.weights,
-        bound_to=np.where(np.take_along_axis(layout.weights, order, axis=1) > 0, order, -1),
         joints=joints,
         joint_shapedirs=np.dstack([joints, np.zeros_like(joints)]),
         parents=np.where(links % 3 == 1, 0, links - 1),
-        column=3 + 3 * links,
-        start_shares=np.empty((0, 0)),
+        is_free=np.ones(len(joints), bool),
     )

@@ -17,8 +17,9 @@ from etch_core.body.skeleton import FINGERS
 from etch_core.fitting.close_up import close_up
 from etch_core.fitting.finger_search import search_fingers, tried_capsules
 from etch_core.fitting.hand_rig import KNUCKLE, LEAST, MOST, REACH, HandLayout, hand_layout, hand_rig
+from etch_core.fitting.jacobian import marker_jacobian
 from etch_core.fitting.nearest import nearest
-from etch_core.fitting.rig import PosedRig, Rig, marker_jacobian, pose_rig
+from etch_core.fitting.rig import PosedRig, Rig, pose_rig
 from etch_core.mesh import Mesh, lengths, unit
 
 Points = Float[np.ndarray, "points 3"]

@@ -18,8 +18,9 @@ from scipy.spatial.transform import Rotation
 
 from etch_core.body.model import BodyModel, BodyParameters
 from etch_core.body.skeleton import BODY_JOINTS
+from etch_core.fitting.jacobian import marker_jacobian
 from etch_core.fitting.markers import MarkerEstimates
-from etch_core.fitting.rig import Rig, landmark_rig, marker_jacobian, pose_rig
+from etch_core.fitting.rig import Rig, landmark_rig, pose_rig
 from etch_core.fitting.solver import BODY
 
 _MOVES = 3 + 3 * BODY_JOINTS

@@ -1,11 +1,14 @@
 """A closed-form first pose: one reweighted rigid fit for each joint, down the tree."""
 
-import numpy as np
-from jaxtyping import Float
+from typing import NamedTuple
 
-from etch_core.fitting.rig import Rig
-from etch_core.fitting.rotations import best_rotvec, multiply, rotvec_to_matrix
-from etch_core.jit import kernel
+import numpy as np
+from jaxtyping import Float, Int
+
+from etch_core.fitting.rig import PosedRig, Rig, entries, listed
+from etch_core.fitting.rotations import best_quaternion, quaternion_to_matrix, quaternion_to_rotvec, rotation_and_spin
+from etch_core.fitting.triples import IDENTITY, ORIGIN, ZEROS, dot, matrix, outer, put, put_rows, transposed, vector
+from etch_core.jit import subroutine
 
 _OUTLIER_M = 0.06
 _ROUNDS = 3
@@ -13,73 +16,60 @@ _ROUNDS = 3
 _STIFFNESS = 4e-4
 
 
-@kernel
+class Votes(NamedTuple):
+    shares: Float[np.ndarray, "joints markers"]
+    """How much each marker says about each joint's first rotation."""
+    voters: Int[np.ndarray, "joints most"]
+    """Lists the markers that have a share."""
+
+
+def start_votes(rig: Rig) -> Votes:
+    """A joint hears from its own skin and that of held children; one on the midline, from all the trunk above it."""
+    on_midline = np.abs(rig.joints[:, 0]) < 0.02
+    is_child = rig.parents == np.arange(len(rig.parents))[:, None]
+    of_bones = np.triu(0.3 * np.outer(on_midline, on_midline))
+    of_bones[0, is_child[0] & ~on_midline] = 0.02
+    of_bones[is_child & ~rig.is_free | np.eye(len(rig.parents), dtype=bool)] = 1.0
+    shares = rig.is_free[:, None] * of_bones @ rig.weights.T
+    return Votes(shares, listed(shares > 0))
+
+
+@subroutine
 def closed_form_start(
     rig: Rig,
+    votes: Votes,
     targets: Float[np.ndarray, "markers 3"],
-    trust: Float[np.ndarray, "markers"],
-    pose: Float[np.ndarray, "joints 3"],
-    transl: Float[np.ndarray, "3"],
+    precision: Float[np.ndarray, "markers"],
+    parameters: Float[np.ndarray, "parameters"],
+    scratch: PosedRig,
 ) -> None:
-    """Overwrites `transl` and the free joints of `pose`. `trust` is about 1, and 0 for a missing marker."""
-    count, markers = len(rig.parents), len(targets)
-    rotations, joints = np.empty((count, 3, 3)), np.empty((count, 3))
-    covariance, local, spin, sums = np.empty((3, 3)), np.empty((3, 3)), np.empty((3, 3)), np.empty((2, 3))
-    near, shares = np.empty((markers, 2, 3)), np.empty((markers, 2))
-    for joint in range(count):
-        parent = rig.parents[joint]
-        above = rotations[parent] if joint else np.eye(3)
-        for i in range(3):
-            joints[joint, i] = joints[parent, i] if joint else 0.0
-            for j in range(3 if joint else 0):
-                joints[joint, i] += above[i, j] * (rig.joints[joint, j] - rig.joints[parent, j])
-
-        # Rest and target positions about the joint, in the parent's frame.
-        used = 0
-        for marker in range(markers if rig.column[joint] >= 0 else 0):
-            share = trust[marker] * rig.start_shares[joint, marker]
-            if share > 0:
-                for i in range(3):
-                    near[used, 0, i] = rig.template[marker, i] - rig.joints[joint, i]
-                    near[used, 1, i] = 0.0
-                    for j in range(3):
-                        near[used, 1, i] += above[j, i] * (targets[marker, j] - joints[joint, j])
-                shares[used, 0] = shares[used, 1] = share
-                used += 1
-
-        rotvec_to_matrix(pose[joint], local, spin)
-        sums.fill(0.0)
-        for _ in range(_ROUNDS if used else 0):
+    """Overwrites the translation and the free joints. `precision` is about 1, and 0 for a missing marker."""
+    for joint, parent in enumerate(rig.parents):
+        rotvec, rest, above, pivot = parameters[3 + 3 * joint :], vector(rig.joints[joint]), IDENTITY, ORIGIN
+        if joint:
+            above = matrix(scratch.rotations[parent])
+            pivot = above @ (rest - vector(rig.joints[parent])) + vector(scratch.joints[parent])
+        rotation, shift = above @ rotation_and_spin(vector(rotvec))[0], ORIGIN
+        for round_ in range(_ROUNDS):
+            weight, sources, aims, covariance = 0.0, ORIGIN, ORIGIN, ZEROS
+            for marker in entries(votes.voters[joint]):
+                source, aim = vector(rig.template[marker]) - rest, vector(targets[marker]) - pivot
+                share = min(precision[marker], 1.0) * votes.shares[joint, marker]
+                if round_:
+                    miss = aim - rotation @ source - shift
+                    share /= 1 + dot(miss, miss) / _OUTLIER_M**2
+                weight, sources, aims = weight + share, sources + source * share, aims + aim * share
+                covariance += outer(aim * share, source)
+            if weight == 0:
+                break
             # Below the root, the joint itself is one more point, at the origin on both sides.
-            total = 2.0 if joint else 1e-12
-            covariance.fill(0.0)
-            sums.fill(0.0)
-            for point in range(used):
-                total += shares[point, 1]
-                for i in range(3):
-                    sums[0, i] += shares[point, 1] * near[point, 0, i]
-                    sums[1, i] += shares[point, 1] * near[point, 1, i]
-                    for j in range(3):
-                        covariance[i, j] += shares[point, 1] * near[point, 1, i] * near[point, 0, j]
-            for i in range(3):
-                covariance[i, i] += _STIFFNESS if joint else 0.0
-                for j in range(3):
-                    covariance[i, j] -= sums[1, i] * sums[0, j] / total
-            best_rotvec(covariance, pose[joint])
-            rotvec_to_matrix(pose[joint], local, spin)
-            for i in range(3):
-                for j in range(3):
-                    sums[1, i] -= local[i, j] * sums[0, j]
-                sums[1, i] /= total
-            for point in range(used):
-                miss = 0.0
-                for i in range(3):
-                    error = near[point, 1, i] - sums[1, i]
-                    for j in range(3):
-                        error -= local[i, j] * near[point, 0, j]
-                    miss += error**2
-                shares[point, 1] = shares[point, 0] / (1 + miss / _OUTLIER_M**2)
-        multiply(above, local, rotations[joint])
-        for i in range(3 if joint == 0 else 0):
-            joints[0, i] = sums[1, i]
-            transl[i] = joints[0, i] - rig.joints[0, i]
+            weight += 2.0 if joint else 0.0
+            covariance = transposed(above) @ (covariance - outer(aims * (1 / weight), sources))
+            axis, scalar = best_quaternion(covariance + IDENTITY * (_STIFFNESS if joint else 0.0))
+            rotation = above @ quaternion_to_matrix(axis, scalar)
+            shift = (aims - rotation @ sources) * (1 / weight)
+            if round_ == _ROUNDS - 1:
+                put(rotvec, quaternion_to_rotvec(axis, scalar))
+        put_rows(scratch.rotations[joint], rotation)
+        put(scratch.joints[joint], pivot if joint else shift)
+    put(parameters, vector(scratch.joints[0]) - vector(rig.joints[0]))

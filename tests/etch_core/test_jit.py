@@ -1,6 +1,28 @@
+import sys
+from importlib import import_module
+
 from etch_core.jit import kernel
 
 
 def test_a_kernel_runs_where_it_has_no_place_for_its_cache():
     # It has no file, which numba refuses as it does one with no writable folder.
     assert kernel(eval("lambda value: 2 * value"))(21) == 42
+
+
+def test_a_kernel_is_cached_until_a_subroutine_in_another_file_changes(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (folder := tmp_path / "two_files").mkdir()
+    (folder / "outer.py").write_text(
+        "from etch_core.jit import kernel\nfrom two_files.inner import part\n@kernel\ndef whole(): return part()"
+    )
+
+    def in_a_new_process(value):
+        (folder / "inner.py").write_text(
+            f"from etch_core.jit import subroutine\n@subroutine\ndef part(): return {value}"
+        )
+        for name in ("two_files", "two_files.inner", "two_files.outer", "etch_core.jit"):
+            monkeypatch.delitem(sys.modules, name, raising=False)
+        whole = import_module("two_files.outer").whole
+        return whole(), len(whole.stats.cache_hits)
+
+    assert [in_a_new_process(value) for value in (1, 1, 22)] == [(1, 0), (1, 1), (22, 0)]

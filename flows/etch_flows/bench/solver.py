@@ -20,7 +20,7 @@ from etch_core.body.posing import pose_body
 from etch_core.body.skeleton import BODY_JOINTS
 from etch_core.datasets.synthetic.poses import random_pose
 from etch_core.fitting.markers import MarkerEstimates
-from etch_core.fitting.solver import fit_markers
+from etch_core.fitting.solver import fit_batch
 from etch_core.mesh import lengths
 from etch_flows.bench.timing import Stopwatch, Timing
 
@@ -54,8 +54,9 @@ def measure(watch: Stopwatch, quick: bool) -> Iterator[Timing]:
 
 
 def _own(model: BodyModel, steps: int, batch: Markers) -> list[BodyParameters]:
-    estimates = (MarkerEstimates.isotropic(markers, _NOISE_M) for markers in batch)
-    return [fit_markers(model, markers, betas=_BETAS, max_steps=steps).parameters for markers in estimates]
+    whitening = MarkerEstimates.isotropic(batch[0], _NOISE_M).whitening
+    estimates = [MarkerEstimates(markers, whitening) for markers in batch]
+    return [fit.parameters for fit in fit_batch(model, estimates, betas=_BETAS, max_steps=steps)]
 
 
 def _without_fingers(model: BodyModel) -> BodyModel:

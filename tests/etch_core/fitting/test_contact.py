@@ -77,13 +77,6 @@ def test_a_body_that_is_too_large_is_brought_inside_its_clothes():
     assert outward_m(fit_body(MODEL, swollen, cloud(0.003 * TRUNK).points)) < 0.005
 
 
-def test_held_betas_are_kept_and_the_pose_is_still_fitted():
-    fit = fit_body(MODEL, markers(slide=0.012), cloud().points, held_betas=truth()[0].betas)
-
-    assert np.array_equal(fit.parameters.betas, truth()[0].betas)
-    assert lengths(errors(fit)).mean() < 0.004
-
-
 def test_the_targets_give_the_fit_again_and_missing_markers_do_no_harm():
     some = markers()
     some.positions[::3] = np.nan

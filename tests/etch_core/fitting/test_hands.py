@@ -80,14 +80,13 @@ def test_fingers_are_found_and_nothing_else_on_the_face_or_hands_moves(model_typ
     assert np.divide(*np.mean(errors_m, axis=0)) < 0.3
 
 
-def test_a_noisy_cloud_in_millimetres_gives_the_fingers_and_keeps_held_betas():
+def test_a_noisy_cloud_in_millimetres_gives_the_fingers():
     body, start = gesture_fit(0)
     rng = np.random.default_rng(0)
     cloud = 1000 * sample_points(body, 60_000, rng).points + rng.normal(0, 1, (60_000, 3))
 
-    fit = with_hands(start, Mesh(cloud, NO_FACES), 0.001, hold_betas=True).parameters
+    fit = with_hands(start, Mesh(cloud, NO_FACES), 0.001).parameters
 
-    assert np.array_equal(fit.betas, start.parameters.betas)
     assert tip_error_m(open_body(), fit, body) < 0.3 * tip_error_m(open_body(), relaxed(fit), body)
 
 

@@ -11,10 +11,13 @@ from etch_core.body.posing import lbs_tensors, pose_body
 from etch_core.datasets.synthetic.poses import random_pose
 from etch_core.errors import InputError
 from etch_core.fitting.dense import chamfer_refined
+from etch_core.fitting.descent import FixedSteps, ranked
+from etch_core.fitting.jacobian import marker_jacobian
 from etch_core.fitting.markers import MarkerEstimates
-from etch_core.fitting.rig import landmark_rig, marker_jacobian, pose_rig
-from etch_core.fitting.rotations import best_rotvec
-from etch_core.fitting.solver import BODY, FixedSteps, fit_in_two_stages, fit_markers
+from etch_core.fitting.rig import landmark_rig, pose_rig
+from etch_core.fitting.rotations import best_quaternion, quaternion_to_rotvec
+from etch_core.fitting.solver import BODY, fit_batch, fit_in_two_stages, fit_markers
+from etch_core.fitting.triples import matrix
 from etch_core.mesh import lengths
 from etch_core.scans.sampling import sample_points
 
@@ -113,6 +116,44 @@ def test_scrambled_markers_show_in_the_residuals():
     assert fit_markers(open_body(), MarkerEstimates.isotropic(rng.permutation(markers), 0.01)).residuals_m.mean() > 0.1
 
 
+def test_a_batch_gives_each_body_the_fit_that_it_gets_alone():
+    batch, starts = [], []
+    for seed, (rng, parameters, _, markers) in enumerate(map(random_body, range(6))):
+        markers += rng.normal(0, 0.3 if seed == 2 else 0.005, markers.shape)
+        markers[rng.choice(86, 8 * seed)] = np.nan
+        batch.append(MarkerEstimates.isotropic(markers, rng.uniform(0.003, 0.01, 86)))
+        starts.append(parameters if seed % 2 else None)
+
+    for together, markers, start in zip(fit_batch(open_body(), batch, starts=starts), batch, starts, strict=True):
+        alone = fit_markers(open_body(), markers, start=start)
+        np.testing.assert_equal(vars(together.parameters), vars(alone.parameters))
+        np.testing.assert_equal(together.residuals_m, alone.residuals_m)
+    assert fit_batch(open_body(), []) == []
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("positions", np.nan), ("positions", np.inf), ("whitening", np.nan), ("whitening", 0.0)]
+)
+def test_a_marker_without_a_place_or_a_weight_is_missing(field, value):
+    _, _, vertices, markers = random_body(7)
+    estimates = MarkerEstimates.isotropic(markers, 0.01)
+    getattr(estimates, field)[5] = value
+
+    assert v2v_mm(estimates, vertices) < 0.1
+    assert np.flatnonzero(np.isnan(fit_markers(open_body(), estimates).residuals_m)).tolist() == [5]
+
+
+def test_ranking_agrees_with_sorting_also_among_ties():
+    values = np.random.default_rng(0).integers(0, 9, 25).astype(float)
+
+    assert [ranked(values, rank) for rank in range(25)] == sorted(values)
+
+
+def test_a_whitening_of_another_length_is_refused():
+    with pytest.raises(InputError, match="Each of the 86 markers"):
+        fit_markers(open_body(), MarkerEstimates(random_body(6)[3], np.ones((85, 3, 3))))
+
+
 def test_too_few_markers_are_refused():
     markers = random_body(6)[3]
     markers[5:] = np.nan
@@ -123,28 +164,30 @@ def test_too_few_markers_are_refused():
 
 @pytest.mark.parametrize("rotvec", [[0, 0, 0], [np.pi, 0, 0], [0, -2.2214, 2.2214], [0.3, -1, 2]])
 def test_the_best_rotation_is_found_also_for_half_turns(rotvec):
-    sources, found = np.random.default_rng(0).normal(size=(9, 3)), np.empty(3)
+    sources = np.random.default_rng(0).normal(size=(9, 3))
 
-    best_rotvec(Rotation.from_rotvec(rotvec).apply(sources).T @ sources, found)
+    found = quaternion_to_rotvec(*best_quaternion(matrix(Rotation.from_rotvec(rotvec).apply(sources).T @ sources)))
 
     assert (Rotation.from_rotvec(found) * Rotation.from_rotvec(rotvec).inv()).magnitude() < 1e-6
 
 
-def test_a_fixed_step_is_the_papers_damped_gauss_newton_step():
+# The sizes end within a group of sixteen columns, at its last one, and just past it.
+@pytest.mark.parametrize(("free", "betas"), [(BODY, 2), (BODY, 10), (BODY, 11), (tuple(range(52)), 32), ((0, 4), 0)])
+def test_a_fixed_step_is_the_papers_damped_gauss_newton_step(free, betas):
     _, _, _, markers = random_body(1)
-    start = BodyParameters(np.zeros(2), open_body().relaxed_pose(), np.zeros(3))
-    rig, jacobian = landmark_rig(open_body(), 86, 2, BODY), np.empty((86, 3, 71))
+    start, size = BodyParameters(np.zeros(betas), open_body().relaxed_pose(), np.zeros(3)), 3 + 3 * len(free) + betas
+    rig, jacobian = landmark_rig(open_body(), 86, betas, free), np.empty((86, 3, size))
     posed = pose_rig(rig, start.betas, start.pose, start.transl)
     marker_jacobian(rig, posed, jacobian)
-    rows = jacobian.reshape(-1, 71)
-    step = 0.5 * np.linalg.solve(rows.T @ rows + 0.01 * np.eye(71), rows.T @ (markers - posed.markers).ravel())
+    rows = jacobian.reshape(-1, size)
+    step = 0.5 * np.linalg.solve(rows.T @ rows + 0.01 * np.eye(size), rows.T @ (markers - posed.markers).ravel())
 
     estimates = MarkerEstimates.isotropic(markers, 0.3)
-    fit = fit_markers(open_body(), estimates, betas=2, start=start, max_steps=1, fixed=FixedSteps(0.5, 0.01)).parameters
+    options = {"betas": betas, "start": start, "free_joints": free, "max_steps": 1, "fixed": FixedSteps(0.5, 0.01)}
+    fit = fit_markers(open_body(), estimates, **options).parameters
 
-    np.testing.assert_allclose(
-        np.concatenate([fit.transl, fit.pose[1:22].ravel(), fit.betas]), np.delete(step, [3, 4, 5]), atol=2e-3
-    )
+    turns = (fit.pose - start.pose)[list(free[1:])].ravel()
+    np.testing.assert_allclose(np.concatenate([fit.transl, turns, fit.betas]), np.delete(step, [3, 4, 5]), atol=2e-3)
 
 
 @pytest.fixture
