@@ -103,7 +103,7 @@ def _remesh(vertex_count: int) -> tuple[SurfacePoints, Int[np.ndarray, "faces 3"
     vertices, faces, _, _ = igl.qslim(np.asfortranarray(vertices), np.asfortranarray(faces, np.int32), face_count)
     assert len(vertices) == vertex_count
     order = np.random.default_rng(0).permutation(vertex_count)
-    return _closest_points(vertices[order], Mesh(source.template, source.faces)), np.argsort(order)[faces].copy("C")
+    return _closest_points(vertices[order], source.rest_mesh), np.argsort(order)[faces].copy("C")
 
 
 def _closest_points(points: Float[np.ndarray, "points 3"], mesh: Mesh) -> SurfacePoints:

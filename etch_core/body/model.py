@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from etch_core.body.markers import MARKERS
-from etch_core.body.skeleton import HAND_JOINTS, hands_pose
+from etch_core.body.skeleton import BODY_JOINTS, HAND_JOINTS, hands_pose
 from etch_core.mesh import Mesh, SurfacePoints
 
 Gender = Literal["neutral", "female", "male"]
@@ -62,6 +62,13 @@ class BodyModel:
     @property
     def marker_vertices(self) -> Int[np.ndarray, "86"]:
         return self.landmarks.nearest_vertices()[:MARKERS]
+
+    def parts(self, weights: Float[np.ndarray, "points joints"]) -> Int[np.ndarray, "points"]:
+        """The body joint that moves each point most. Fingers count as the wrist, and jaw and eyes as the head."""
+        body_joint = np.arange(len(self.parents))
+        for joint in range(BODY_JOINTS, len(self.parents)):
+            body_joint[joint] = body_joint[self.parents[joint]]
+        return np.asarray(body_joint[weights.argmax(axis=1)])
 
     def relaxed_pose(self) -> Float[np.ndarray, "joints 3"]:
         """The T-pose with relaxed fingers, which is what a joint keeps unless it is fitted."""

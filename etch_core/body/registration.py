@@ -211,11 +211,7 @@ def _check_match(model: BodyModel, source: BodyModel, landmarks: SurfacePoints, 
 
 
 def _parts(model: BodyModel, points: SurfacePoints) -> Int[np.ndarray, "points"]:
-    """The body joint that moves each point most. Fingers count as the wrist, and the jaw as the head."""
-    body_joint = np.arange(len(model.parents))
-    for joint in range(BODY_JOINTS, len(model.parents)):
-        body_joint[joint] = body_joint[model.parents[joint]]
-    return np.asarray(body_joint[points.interpolate(model.skinning_weights).argmax(axis=1)])
+    return model.parts(points.interpolate(model.skinning_weights))
 
 
 def _prefer_paper_vertices(model: BodyModel, landmarks: SurfacePoints) -> SurfacePoints:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-import igl
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -13,6 +12,7 @@ from etch_core.body.skeleton import BODY_JOINT_NAMES, BODY_JOINTS
 from etch_core.datasets.rows import Truth
 from etch_core.mesh import Mesh, lengths, unit
 from etch_core.targets.field import TightnessField
+from etch_core.targets.ground_truth import closest_points
 
 METRIC_TITLES = {
     "v2v_cm": "V2V (cm)",
@@ -91,10 +91,7 @@ def vertex_errors_cm(mesh: Mesh, true_mesh: Mesh) -> Float[np.ndarray, "vertices
     """Each vertex's distance to its counterpart or, where it has none, to the true surface."""
     if corresponds(mesh, true_mesh):
         return np.asarray(100 * lengths(mesh.vertices - true_mesh.vertices))
-    squares, _, _ = igl.point_mesh_squared_distance(
-        mesh.vertices.astype(np.float64), true_mesh.vertices.astype(np.float64), true_mesh.faces.astype(np.int64)
-    )
-    return np.asarray(100 * np.sqrt(squares))
+    return np.asarray(100 * lengths(mesh.vertices - closest_points(mesh.vertices, true_mesh)))
 
 
 def field_errors(predicted: TightnessField, truth: Truth) -> dict[str, float | None]:
@@ -118,12 +115,9 @@ def direction_error_deg(predicted: Float[np.ndarray, "points 3"], true: Float[np
 
 @lru_cache(maxsize=3)
 def _vertex_parts(model: BodyModel) -> Int[np.ndarray, "vertices"]:
-    """The part of the joint that moves a vertex most. Fingers, jaw and eyes belong to their parents' parts."""
     part_of = {joint: part for part, joints in enumerate(_PART_JOINTS.values()) for joint in joints}
     parts = [part_of[name.rpartition("_")[2]] for name in BODY_JOINT_NAMES]
-    for parent in model.parents[BODY_JOINTS:]:
-        parts.append(parts[parent])
-    return np.asarray(np.array(parts)[model.skinning_weights.argmax(axis=1)])
+    return np.asarray(np.array(parts)[model.parts(model.skinning_weights)])
 
 
 def _beta_error(model: BodyModel, fitted: BodyParameters, truth: Truth) -> float | None:

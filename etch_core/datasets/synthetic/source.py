@@ -41,8 +41,6 @@ class SyntheticSource:
     def __post_init__(self) -> None:
         if not 1 <= self.frames <= MAX_FRAMES:
             raise InputError(f"Cannot generate {self.frames:,} frames: ask for 1 to {MAX_FRAMES:,}.")
-        if self.seed < 0:
-            raise InputError(f"The seed is {self.seed}: give one that is 0 or more.")
 
     def list_frames(self) -> Listing:
         frames = list(islice(self._endless_frames(), self.frames))

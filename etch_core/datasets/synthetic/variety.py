@@ -115,7 +115,7 @@ def _posed(rest: Field, joints: Float[np.ndarray, "52 3"], sharpness: float, pos
 
 @cache
 def _rest_normals() -> Field:
-    return np.asarray(_blur() @ Mesh(open_body().template, open_body().faces).vertex_normals())
+    return np.asarray(_blur() @ open_body().rest_mesh.vertex_normals())
 
 
 @cache

@@ -15,7 +15,7 @@ from etch_core.body.model import BodyParameters, landmark_joints, open_body
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.rig import landmark_rig, pose_rig
 from etch_core.fitting.solver import BODY
-from etch_core.mesh import Mesh, unit
+from etch_core.mesh import unit
 from etch_core.networks.fast.attention import SpatialTransformer, waves
 from etch_core.networks.fast.patches import PATCH_FEATURES, describe_patches
 
@@ -46,7 +46,7 @@ def _rest_axes() -> Float[np.ndarray, "landmarks 3 3"]:
     rest = body.landmarks.interpolate(body.template)
     # Normals averaged over a few centimetres do not feel a navel or a nostril.
     nearness = np.exp(-np.square(rest[:, None] - body.template).sum(axis=2) / 0.015**2)
-    out = unit(nearness @ Mesh(body.template, body.faces).vertex_normals())
+    out = unit(nearness @ body.rest_mesh.vertex_normals())
     limb = np.where(np.abs(rest[:, :1]) > 0.22, np.sign(rest[:, :1]) * [1, 0, 0], [0, -1, 0])
     limb = np.where(np.abs((limb * out).sum(axis=1, keepdims=True)) > 0.85, [0, 0, 1], limb)
     around = unit(np.cross(out, limb))
