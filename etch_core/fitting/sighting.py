@@ -32,7 +32,7 @@ class Sighting:
 
     @property
     def points_m(self) -> Float[np.ndarray, "points 3"]:
-        return self.found.person * self.metres
+        return np.asarray(self.found.person * self.metres)
 
 
 def sight_person(found: Sorted, units: str, network: Network, name: str) -> Sighting:
