@@ -47,7 +47,7 @@ def picture_png(scan: Mesh, body: Mesh, joints: Float[np.ndarray, "joints 3"]) -
         colours = _shaded(layers, _POKING_M / pixel_m)
         if not scan.has_faces:
             dots = np.rint(view @ cloth - corner)
-            column, row, depth = dots[:, ((dots[:2].T >= 0) & (dots[:2].T < size)).all(axis=1)]
+            column, row, depth = dots[:, ((dots[:2].T >= 0) & (size > dots[:2].T)).all(axis=1)]
             at = np.array([row, column], int)
             colours[*at[:, depth < layers[0, 0, *at] + 2 * _POKING_M / pixel_m]] = _DOT
         views.append(colours)

@@ -22,8 +22,12 @@ FACES = 80_000
 
 @cache
 def scanned_person(seed: int) -> Frame:
+    return _as_scanned(dressed_person(seed))
+
+
+def _as_scanned(frame: Frame) -> Frame:
     """With as many faces as a scanner gives: the largest are quartered until there are enough."""
-    scan = (frame := dressed_person(seed)).scan
+    scan = frame.scan
     while (splits := min(-((len(scan.faces) - FACES) // 3), len(scan.faces) // 2)) > 0:
         order = np.argsort(-lengths(scan.face_vectors()))
         vertices, quarters = igl.upsample(scan.vertices, scan.faces[order[:splits]])
@@ -40,7 +44,7 @@ def take(frames: int) -> list[Frame]:
     source = SyntheticSource(600)
     listed = source.list_frames().frames
     [(longest, _)] = Counter(ref.subject for ref in listed).most_common(1)
-    return [source.load(ref) for ref in [ref for ref in listed if ref.subject == longest][:frames]]
+    return [_as_scanned(source.load(ref)) for ref in [ref for ref in listed if ref.subject == longest][:frames]]
 
 
 def write_frame(root: Path, name: str, frame: Frame) -> None:

@@ -1,6 +1,8 @@
 """`etch bench`."""
 
 import os
+import sys
+import time
 from importlib import import_module
 from typing import Annotated, Literal, get_args
 from unittest.mock import patch
@@ -34,5 +36,11 @@ def bench(*parts: Annotated[Part, Parameter(name="PART")], quick: bool = False, 
     torch.set_num_threads(1)
     for part in parts or get_args(Part):
         print(f"\n{part}", flush=True)
-        timings = import_module(f"etch_flows.bench.{part.replace('-', '_')}").measure(Stopwatch(cpu_time), quick)
-        print_table(HEADINGS, [timing.cells() for timing in timings])
+        module, rows, start = import_module(f"etch_flows.bench.{part.replace('-', '_')}"), [], time.monotonic()
+        try:
+            for timing in module.measure(Stopwatch(cpu_time), quick):
+                rows.append(timing.cells())
+        finally:
+            # Also after an error or Ctrl-C, since minutes may have gone into these.
+            print_table(HEADINGS, rows)
+        print(f"This part took {time.monotonic() - start:.0f} s.", file=sys.stderr)
