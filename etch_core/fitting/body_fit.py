@@ -8,7 +8,7 @@ from jaxtyping import Float
 from etch_core.body.model import BodyModel, BodyParameters
 from etch_core.fitting.contact import contact_targets, with_patches
 from etch_core.fitting.fists import with_fists
-from etch_core.fitting.hand_rig import SIDES
+from etch_core.fitting.hand_rig import SIDES, hand_layout
 from etch_core.fitting.hands import fit_hand
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.rig import pose_rig, skin_rig
@@ -58,7 +58,8 @@ def with_hands(fit: BodyFit, scan: Mesh, metres: float = 1.0) -> BodyFit:
         return fit
     rig = skin_rig(model, start)
     posed = pose_rig(rig, np.zeros(0), start.pose, start.transl)
-    hands = {side: hand for side in SIDES if (hand := fit_hand(model, side, rig, posed, scan, metres))}
+    fits = {side: fit_hand(hand_layout(model, side), rig, posed, start.pose, scan, metres) for side in SIDES}
+    hands = {side: hand for side, hand in fits.items() if hand}
     if not hands:
         return fit
     skin, pose = np.full_like(posed.markers, np.nan), start.pose.copy()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from etch_core.body.model import BodyModel
 from etch_core.body.skeleton import HAND_JOINTS, JOINT, MIRROR_ROTVEC
@@ -36,11 +36,11 @@ class HandLayout:
     tips: Int[np.ndarray, "5"]
     axes: Float[np.ndarray, "15 3 3"]
     """Rows: the axis of each angle."""
-    relaxed: Float[np.ndarray, "5 3 3"]
+    relaxed_pose: Float[np.ndarray, "15 3"]
 
     @cached_property
-    def is_palm(self) -> Bool[np.ndarray, "hand_vertices"]:
-        return self.weights[:, 0] > 0.5
+    def face_weights(self) -> Float[np.ndarray, "hand_faces 16"]:
+        return np.asarray(self.weights[self.faces].mean(axis=1), np.float32)
 
     def rotvecs(self, angles: Float[np.ndarray, "*batch 5 3 3"]) -> Float[np.ndarray, "*batch 15 3"]:
         return np.asarray((angles.reshape(*angles.shape[:-3], HAND_JOINTS, 1, 3) @ self.axes)[..., 0, :])
@@ -64,8 +64,7 @@ def hand_layout(model: BodyModel, side: str) -> HandLayout:
     bend = unit(np.cross(along, _BENDING))
     axes = np.repeat(np.stack([bend, np.cross(along, bend), along], axis=1), 3, axis=0)
     axes = axes if side == "left" else axes * MIRROR_ROTVEC
-    relaxed = (axes @ model.relaxed_pose()[joints[1:], :, None]).reshape(LEAST.shape)
-    return HandLayout(joints, vertices, faces, weights, tips, axes, relaxed)
+    return HandLayout(joints, vertices, faces, weights, tips, axes, model.relaxed_pose()[joints[1:]])
 
 
 def hand_rig(layout: HandLayout, body: Rig) -> Rig:

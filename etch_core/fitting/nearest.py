@@ -38,3 +38,60 @@ def _nearest(
             least = min(least, np.int32(bits[index] & -MAX_CANDIDATES | index))
         found[point] = least & (MAX_CANDIDATES - 1)
     return found
+
+
+def soft_nearest(
+    points: Float[np.ndarray, "points 3"],
+    candidates: Float[np.ndarray, "candidates 3"],
+    values: Float[np.ndarray, "candidates values"],
+    blur: float,
+    presence: Float[np.ndarray, "candidates"] | float = 1.0,
+) -> tuple[Float[np.ndarray, "points"], Float[np.ndarray, "points values"]]:
+    """The distance to the nearest candidate, and a blend of the values of those that are up to `blur` farther.
+
+    Neither jumps as things move, nor as a candidate's presence falls toward zero, which takes it far away. It works in
+    single precision, so all must be near the origin.
+    """
+    assert len(candidates) == len(values) > 0
+    rows = np.empty((4, len(candidates)), np.float32)
+    rows[:3], rows[3] = candidates.T, (blur / presence - blur) ** 2
+    points, values = (np.ascontiguousarray(array, np.float32) for array in (points, values))
+    return _soft_nearest(points, rows, values, np.float32(blur))
+
+
+@kernel
+def _soft_nearest(
+    points: Float[np.ndarray, "points 3"],
+    candidates: Float[np.ndarray, "4 candidates"],
+    values: Float[np.ndarray, "candidates values"],
+    blur: np.float32,
+) -> tuple[Float[np.ndarray, "points"], Float[np.ndarray, "points values"]]:
+    xs, ys, zs, handicaps = candidates[0], candidates[1], candidates[2], candidates[3]
+    distances, blends = np.empty(len(points), np.float32), np.zeros((len(points), values.shape[1]), np.float32)
+    squares, near = np.empty(len(xs), np.float32), np.zeros(8 * (len(xs) // 8 + 1), np.uint8)
+    bits, eights, found = squares.view(np.int32), near.view(np.uint64), np.empty(len(near) + 1, np.uint32)
+    for point in range(len(points)):
+        x, y, z = points[point, 0], points[point, 1], points[point, 2]
+        for index in range(len(xs)):
+            squares[index] = (xs[index] - x) ** 2 + (ys[index] - y) ** 2 + (zs[index] - z) ** 2 + handicaps[index]
+        least = bits[0]
+        for index in range(len(xs)):
+            least = min(least, bits[index])
+        distances[point] = np.sqrt(np.int32(least).view(np.float32))
+        reach, count, total = (distances[point] + blur) ** 2, 0, np.float32(0)
+        for index in range(len(xs)):
+            near[index] = squares[index] < reach
+        # Few are near, so eight are passed over at a time.
+        for eight in range(len(eights)):
+            if eights[eight]:
+                for index in range(8 * eight, 8 * eight + 8):
+                    found[count] = index
+                    count += near[index]
+        for slot in range(count):
+            share = (reach - squares[found[slot]]) ** 2
+            total += share
+            for value in range(values.shape[1]):
+                blends[point, value] += share * values[found[slot], value]
+        for value in range(values.shape[1]):
+            blends[point, value] /= total
+    return distances, blends

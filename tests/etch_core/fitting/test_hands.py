@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -14,8 +15,10 @@ from etch_core.body.skeleton import MIRROR_ROTVEC, hands_pose
 from etch_core.datasets.synthetic.visibility import join
 from etch_core.fitting.body_fit import fit_body, with_hands
 from etch_core.fitting.close_up import close_up
+from etch_core.fitting.fists import with_fists
 from etch_core.fitting.hand_rig import SIDES, hand_layout
 from etch_core.fitting.markers import MarkerEstimates
+from etch_core.fitting.nearest import soft_nearest
 from etch_core.mesh import Mesh, lengths
 from etch_core.scans.sampling import sample_points
 
@@ -90,6 +93,46 @@ def test_a_noisy_cloud_in_millimetres_gives_the_fingers():
     assert tip_error_m(open_body(), fit, body) < 0.3 * tip_error_m(open_body(), relaxed(fit), body)
 
 
+def moves_m(fits):
+    return lengths(np.diff([pose_body(open_body(), fit).mesh.vertices for fit in fits], axis=0)).max(axis=1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fingers_do_not_jump_as_the_body_slides_past_the_scan(seed):
+    body, fit = gesture_fit(seed)
+    starts = [replace(fit.parameters, transl=fit.parameters.transl + 5e-5 * step) for step in range(5)]
+
+    fits = [with_hands(replace(fit, parameters=start), body).parameters for start in starts]
+
+    assert moves_m(fits).max() < 0.0005
+
+
+def test_a_hand_closes_by_degrees_as_the_scan_does():
+    start = BodyParameters(np.array([0.5, -0.5]), open_body().relaxed_pose(), np.zeros(3))
+    opened, fist = (
+        pose_body(open_body(), replace(start, pose=np.vstack([start.pose[:22], fingers]))).mesh.vertices[::3]
+        for fingers in (RELAXED, hands_pose(0.9, 0.9))
+    )
+
+    fits = [with_fists(open_body(), start, opened + share * (fist - opened)) for share in np.linspace(0, 1, 150)]
+
+    knuckles = np.array([fit.pose[22, 2] for fit in fits]) / hands_pose(1)[0, 2]
+    np.testing.assert_allclose(knuckles[[0, -1]], [0.25, 0.9], atol=0.05)
+    assert np.abs(np.diff(knuckles)).max() < 0.05
+
+
+def test_a_soft_match_is_the_nearest_alone_until_another_is_about_as_near():
+    candidates, points = np.array([[0.0, 0, 0], [1, 0, 0]]), np.outer([-1, 0.3, 0.48, 0.5, 0.9], [1, 0, 0])
+    values = np.array([[10.0], [20]])
+
+    distances, blends = soft_nearest(points, candidates, values, 0.1)
+
+    np.testing.assert_allclose(distances, [1, 0.3, 0.48, 0.5, 0.1], atol=1e-6)
+    np.testing.assert_allclose(blends[[0, 1, 3, 4], 0], [10, 10, 15, 20], atol=1e-4)
+    assert 11 < blends[2, 0] < 14
+    np.testing.assert_allclose(soft_nearest(points, candidates, values, 0.1, np.array([1, 0.01]))[1], 10, atol=1e-4)
+
+
 def test_fingers_that_are_bent_backwards_in_the_scan_are_not_in_the_fit():
     body = bare_body(open_body(), hands_pose(-0.6, -0.6))
 
@@ -152,8 +195,8 @@ def test_a_close_up_is_even_and_follows_the_scan():
     ball = trimesh.creation.icosphere(4, 0.1)
     vertices, faces, turn = np.array(ball.vertices), np.array(ball.faces), Rotation.random(rng=0)
 
-    points = close_up(Mesh(vertices, faces), np.zeros(3), 0.2)
-    moved = close_up(Mesh(1000 * turn.apply(vertices) + 7e6, faces), np.full(3, 7e6), 200.0)
+    points = close_up(Mesh(vertices, faces), np.zeros(3), 0.2, 0.01)
+    moved = close_up(Mesh(1000 * turn.apply(vertices) + 7e6, faces), np.full(3, 7e6), 200.0, 10.0)
 
     np.testing.assert_allclose(turn.apply(points), (moved - 7e6) / 1000, atol=1e-9)
     # On a sphere, equal slices have equal areas.

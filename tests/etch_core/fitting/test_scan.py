@@ -30,7 +30,7 @@ def error_cm(fit, seed):
 @pytest.mark.parametrize("units", METRES_PER_UNIT)
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("meshed", [True, False], ids=["mesh", "points"])
-def test_a_rigid_move_or_a_unit_changes_no_vertex_by_3_mm_but_on_a_fitted_finger(units, seed, meshed):
+def test_a_rigid_move_or_a_unit_changes_no_vertex_by_3_mm(units, seed, meshed):
     scan = person(seed).scan if meshed else Mesh(cloud(seed), np.empty((0, 3), int))
     turn, metres = Rotation.random(rng=[seed, len(units), meshed]), METRES_PER_UNIT[units]
     shift = np.array([4.5e5, 5.4e6, -10]) if seed else np.zeros(3)
@@ -40,9 +40,7 @@ def test_a_rigid_move_or_a_unit_changes_no_vertex_by_3_mm_but_on_a_fitted_finger
     assert there.units == units
     assert f"Units: {units}." in there.message
     moved_m = lengths(there.mesh.vertices * metres - shift - turn.apply(here.mesh.vertices))
-    # Where two poses of a finger suit the scan about equally, rounding decides. The clouds show no fingers.
-    on_fitted_finger = meshed & (open_body().skinning_weights[:, 22:].sum(axis=1) > 0.1)
-    assert moved_m[~on_fitted_finger].max() < 0.003
+    assert moved_m.max() < 0.003
     assert moved_m.mean() < 0.0005
 
 
