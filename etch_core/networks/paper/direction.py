@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from etch_core.networks.paper.icosahedron import rotations
+from etch_core.networks.paper.precision import exact_dtype
 
 # The projection jumps where two signed singular values add up to zero. Nearer than this, its slope is capped.
 _SMALLEST_GAP = 1e-3
@@ -23,15 +24,16 @@ class DirectionHead(nn.Module):
             RotationAttention(channels, heads, width),
         )
         self.hidden, self.output, self.weigh = nn.Linear(width, width), nn.Linear(width, width), nn.Linear(width, 1)
-        self.register_buffer("rotations", torch.tensor(rotations()).flatten(1).float(), persistent=False)
+        self.register_buffer("rotations", torch.tensor(rotations()).flatten(1), persistent=False)
 
     def forward(self, features: Float[Tensor, "points 60 channels"]) -> Float[Tensor, "points 3"]:
-        attended = self.second(features + self.first.combine(self.first(features)))
-        hidden = functional.linear(attended, *_merged(self.second.combine, self.hidden)).relu_()
-        weights = hidden @ _merged(self.output, self.weigh)[0][0]
+        tokens = features.to(exact_dtype(features))
+        tokens = tokens + _linear(self.first(tokens), self.first.combine.weight, self.first.combine.bias)
+        hidden = _linear(self.second(tokens), *_merged(self.second.combine, self.hidden)).relu_()
+        weights = _linear(hidden, _merged(self.output, self.weigh)[0])[..., 0]
         # The 60 rotations add up to zero, so what the weights share, such as their bias, is only rounding error.
         weights = weights - weights.mean(dim=1, keepdim=True)
-        return nearest_rotation((weights @ self.rotations).view(-1, 3, 3))[:, :, 2]
+        return nearest_rotation((weights @ self.rotations.to(weights)).view(-1, 3, 3))[:, :, 2].to(features)
 
 
 class RotationAttention(nn.Module):
@@ -44,9 +46,13 @@ class RotationAttention(nn.Module):
         self.combine = nn.Linear(channels, outputs)
 
     def forward(self, features: Float[Tensor, "points 60 channels"]) -> Float[Tensor, "points 60 channels"]:
-        together = functional.linear(features, torch.cat([self.query.weight, self.key.weight, self.value.weight]))
+        together = _linear(features, torch.cat([self.query.weight, self.key.weight, self.value.weight]))
         query, key, value = torch.unflatten(together, 2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+
+
+def _linear(inputs: Tensor, *weight_and_bias: Tensor) -> Tensor:
+    return functional.linear(inputs, *(parameter.to(inputs) for parameter in weight_and_bias))
 
 
 def _merged(first: nn.Linear, second: nn.Linear) -> tuple[Tensor, Tensor]:

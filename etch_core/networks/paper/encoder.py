@@ -14,9 +14,11 @@ from torch.nn import functional
 from etch_core.networks.paper.design import EncoderLayer, Size
 from etch_core.networks.paper.icosahedron import NEAR_ROTATIONS, ROTATIONS, kernel_points, near_rotations, rotations
 from etch_core.networks.paper.neighbourhoods import Group, Neighbourhoods
+from etch_core.networks.paper.precision import exact_dtype
 
 Features = Float[Tensor, "60 points channels"]
 KERNEL_REACH = 0.7
+_EPSILON = 1e-5
 # The kernel weights of all rotations would take 2.1 GB. This many numbers of them exist at a time.
 _WEIGHTS_AT_ONCE = {"cpu": 1 << 18, "cuda": 1 << 26}
 
@@ -59,7 +61,7 @@ class SeparableConvolution(nn.Module):
         turned = torch.from_numpy(rotations() @ (KERNEL_REACH * kernel_points(kernel_size)).T)
         squares = turned.square().sum(dim=1, keepdim=True)
         kernel = torch.cat([4 * turned, torch.full_like(squares, -2), 1 - 2 * squares], dim=1)
-        self.register_buffer("kernel", kernel.float(), persistent=False)
+        self.register_buffer("kernel", kernel, persistent=False)
         self.register_buffer("near", torch.tensor(near_rotations()), persistent=False)
 
     def forward(self, features: Features | None, ball: Group) -> Features:
@@ -73,21 +75,23 @@ class SeparableConvolution(nn.Module):
 
     def _over_space(self, features: Features | None, ball: Group) -> Features:
         (points, neighbours), kernel_size = ball.index.shape, self.kernel.shape[2]
-        places = ball.offsets.flatten(0, 1) / self.radius_m
+        exact, usual = exact_dtype(self.spatial.weight), self.spatial.weight.dtype
+        places = ball.offsets.flatten(0, 1).to(exact) / self.radius_m
         lifted = torch.cat([places, places.square().sum(dim=1, keepdim=True), torch.ones_like(places[:, :1])], dim=1)
         at_once = min(ROTATIONS, max(1, _WEIGHTS_AT_ONCE[places.device.type] // (len(places) * kernel_size)))
-        kernels = self.kernel.split(at_once)  # type: ignore[no-untyped-call]
+        kernels = self.kernel.to(exact).split(at_once)  # type: ignore[no-untyped-call]
         if features is None:
             by_rank = lifted.view(points, neighbours, 5).permute(2, 1, 0).flatten(1)
             sums = [
-                (kernel.mT.flatten(0, 1) @ by_rank).relu_().view(-1, neighbours, points).sum(dim=1)
+                (kernel.mT.flatten(0, 1) @ by_rank).to(usual).relu_().view(-1, neighbours, points).sum(dim=1)
                 for kernel in kernels
             ]
             return torch.cat(sums).view(ROTATIONS, kernel_size, points).mT @ self.spatial.weight.T
         sources = features.shape[1] * torch.arange(at_once, device=places.device)[:, None] + ball.index.flatten()
         outputs = []
         for kernel, some in zip(kernels, features.split(at_once), strict=True):  # type: ignore[no-untyped-call]
-            weights = torch.bmm(lifted.expand(len(kernel), -1, -1), kernel).relu_().view(-1, neighbours, kernel_size)
+            weights = torch.bmm(lifted.expand(len(kernel), -1, -1), kernel).to(usual)
+            weights = weights.relu_().view(-1, neighbours, kernel_size)
             gathered = some.flatten(0, 1).index_select(0, sources[: len(kernel)].flatten())
             outputs.append(self.spatial((weights.mT @ gathered.view(len(weights), neighbours, -1)).flatten(1)))
         return torch.cat(outputs).view(ROTATIONS, points, -1)
@@ -119,5 +123,12 @@ class _OverRotations(torch.autograd.Function):
 
 def _normalised(features: Features) -> Features:
     """Instance normalisation over points and rotations, then leaky ReLU."""
-    rows = functional.batch_norm(features.flatten(0, 1), None, None, training=True)
-    return functional.leaky_relu_(rows).view(features.shape)
+    if torch.is_grad_enabled():
+        rows = functional.batch_norm(features.flatten(0, 1), None, None, training=True, eps=_EPSILON)
+        return functional.leaky_relu_(rows).view(features.shape)
+
+    def mean(values: Features) -> Float[Tensor, "channels"]:
+        return values.mean(dim=1).double().mean(dim=0).to(values)
+
+    centred = features - mean(features)
+    return functional.leaky_relu_(centred.mul_((mean(centred.square()) + _EPSILON).rsqrt()))

@@ -37,7 +37,7 @@ class Group:
         """Weighted by the inverse of this power of the distance."""
         weights = 1 / (self.offsets.norm(dim=2) ** power + 1e-8)
         weights = weights / weights.sum(dim=1, keepdim=True)
-        return functional.embedding_bag(self.index, features, mode="sum", per_sample_weights=weights)
+        return functional.embedding_bag(self.index, features, mode="sum", per_sample_weights=weights.to(features))
 
     def of(self, targets: Int[Tensor, "chosen"]) -> "Group":
         return Group(self.index[targets], self.offsets[targets])
@@ -48,7 +48,7 @@ class Neighbourhoods:
     points: Float[Tensor, "points 3"]
     clouds: int
     balls: Sequence[Group]
-    """For each layer of the encoder."""
+    """For each layer of the encoder. Their offsets, and those of `from_encoder`, stay in double precision."""
     from_encoder: Group
     within: Sequence[Group]
     """For each level of the Point Transformers. `down` and `up` lead from it to the next, and back."""
@@ -65,17 +65,18 @@ def find_neighbourhoods(clouds: Clouds, size: Size, like: Tensor) -> Neighbourho
     coarser = [max(count // 4**level, 2) for level in range(1, len(size.neighbours))]
     ordered = np.stack([cloud[farthest_points(cloud.T.copy(), count, max(*kept, *coarser))] for cloud in clouds])
 
-    def group(targets: Clouds, sources: Clouds, found: Sequence[np.ndarray]) -> Group:
+    def group(targets: Clouds, sources: Clouds, found: Sequence[np.ndarray], dtype: torch.dtype) -> Group:
         index = np.stack(found) + sources.shape[1] * np.arange(len(clouds))[:, None, None]
         offsets = sources.reshape(-1, 3).take(index, axis=0) - targets[:, :, None]
         return Group(
-            torch.from_numpy(index).flatten(0, 1).to(like.device), torch.from_numpy(offsets).flatten(0, 1).to(like)
+            torch.from_numpy(index).flatten(0, 1).to(like.device),
+            torch.from_numpy(offsets).flatten(0, 1).to(like.device, dtype),
         )
 
-    def nearest(targets: Clouds, sources: Clouds, wanted: int) -> Group:
+    def nearest(targets: Clouds, sources: Clouds, wanted: int, dtype: torch.dtype = like.dtype) -> Group:
         ranks = range(1, min(wanted, sources.shape[1]) + 1)
         found = [KDTree(b, 24, balanced_tree=False).query(a, ranks)[1] for a, b in zip(targets, sources, strict=True)]
-        return group(targets, sources, found)
+        return group(targets, sources, found, dtype)
 
     stages, levels = ([clouds, *(ordered[:, :n] for n in counts)] for counts in (kept, coarser))
     balls = []
@@ -84,12 +85,12 @@ def find_neighbourhoods(clouds: Clouds, size: Size, like: Tensor) -> Neighbourho
             _first_within(a, b.T.copy(), layer.radius_m, layer.neighbours)
             for a, b in zip(targets, sources, strict=True)
         ]
-        balls.append(group(targets, sources, found))
+        balls.append(group(targets, sources, found, torch.float64))
     return Neighbourhoods(
         points=torch.from_numpy(clouds).flatten(0, 1).to(like),
         clouds=len(clouds),
         balls=balls,
-        from_encoder=nearest(clouds, stages[-1], _BLENDED),
+        from_encoder=nearest(clouds, stages[-1], _BLENDED, torch.float64),
         within=[nearest(level, level, wanted) for level, wanted in zip(levels, size.neighbours, strict=True)],
         down=[nearest(b, a, wanted) for (a, b), wanted in zip(pairwise(levels), size.neighbours[1:], strict=True)],
         up=[nearest(a, b, _BLENDED) for a, b in pairwise(levels)],

@@ -1,7 +1,7 @@
 """The `paper` recipe: each point predicts its tightness, a label and a confidence, and the points vote for markers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,13 +12,10 @@ from torch.nn import functional
 
 from etch_core.body.markers import MARKERS
 from etch_core.body.model import open_body
-from etch_core.fitting.dense import landmarks_of
-from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.solver import fit_markers
-from etch_core.mesh import Mesh
 from etch_core.networks.interface import Prediction
 from etch_core.networks.paper.confidence import ConfidenceHead
-from etch_core.networks.paper.correspondence import fit_correspondences, inward_normals
+from etch_core.networks.paper.correspondence import dense_prediction, fit_correspondences, inward_normals
 from etch_core.networks.paper.design import SIZES, PaperDesign
 from etch_core.networks.paper.direction import DirectionHead
 from etch_core.networks.paper.encoder import Encoder
@@ -28,7 +25,7 @@ from etch_core.networks.paper.voting import Ballot
 from etch_core.targets.field import TightnessField
 
 MAGNITUDE_PER_M = 10.0
-_DIRECTIONS_AT_ONCE = {"cpu": 128, "cuda": 8192}
+_DIRECTIONS_AT_ONCE = {"cpu": 128, "cuda": 2048}
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +101,8 @@ class PaperNetwork(nn.Module):
     def predict(self, points: Float[np.ndarray, "points 3"]) -> Prediction:
         """A cloud denser than the network's own is dealt into several of that density, and all their points vote."""
         count, clouds = len(points), max(1, round(len(points) / self.size.points))
-        outputs: Outputs = self(np.resize(centred(points), (clouds, -(-count // clouds), 3)))
+        local = centred(points)
+        outputs: Outputs = self(np.resize(local, (clouds, -(-count // clouds), 3)))
         magnitude_m = outputs.magnitude[:count].cpu().numpy() / MAGNITUDE_PER_M
 
         @torch.inference_mode()
@@ -118,9 +116,10 @@ class PaperNetwork(nn.Module):
         if outputs.confidence is None:
             rest = outputs.correspondence[:count].cpu().numpy()
             if outputs.directions:
-                return _dense_prediction(points, rest, tightness(np.arange(count)))
-            normals = inward_normals(rest, fit_correspondences(rest, centred(points)).parameters)
-            return _dense_prediction(points, rest, normals * magnitude_m[:, None])
+                vectors = tightness(np.arange(count))
+            else:
+                vectors = inward_normals(rest, fit_correspondences(rest, local).parameters) * magnitude_m[:, None]
+            return dense_prediction(local, points[0] - local[0], rest, vectors)
 
         label = outputs.correspondence[:count].argmax(dim=1).cpu().numpy()
         confidence = outputs.confidence[:count].cpu().numpy()
@@ -139,20 +138,3 @@ class PaperNetwork(nn.Module):
 
 def _head(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(*dense_layer(inputs, hidden), nn.Linear(hidden, outputs))
-
-
-def _dense_prediction(
-    points: Float[np.ndarray, "points 3"], rest: Float[np.ndarray, "points 3"], tightness: Float[np.ndarray, "points 3"]
-) -> Prediction:
-    """The markers are those of the open body that fits the correspondences, and as unsure as that fit is."""
-    body, local = open_body(), centred(points)
-    fit = fit_correspondences(rest, local + tightness)
-    landmarks = landmarks_of(body, fit.parameters) + (points[0] - local[0])
-
-    def field() -> TightnessField:
-        from etch_core.targets.ground_truth import closest_point_field  # A bare training host lacks its library.
-
-        at_rest = closest_point_field(Mesh(body.template.astype(np.float64), body.faces), body.marker_vertices, rest)
-        return replace(at_rest, tightness=tightness)
-
-    return Prediction(MarkerEstimates.isotropic(landmarks, float(np.nanmean(fit.residuals_m)) / 3**0.5), field)

@@ -15,7 +15,7 @@ def plain_forward(network, points) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     features = near.points.new_ones(len(points), 60, 1)
     for layer, ball in zip(network.encoder.layers, near.balls, strict=True):
         features = _separable(layer, features, ball, network.size.kernel_points)
-    weights = 1 / (near.from_encoder.offsets.square().sum(dim=2) + 1e-8)
+    weights = 1 / (near.from_encoder.offsets.to(features).square().sum(dim=2) + 1e-8)
     equivariant = torch.einsum("pn,pnac->pac", weights / weights.sum(1, True), features[near.from_encoder.index])
     inputs = torch.cat([near.points, equivariant.mean(dim=1)], dim=1)
 
@@ -45,7 +45,8 @@ def plain_rotation(matrices):
 def _separable(layer, features, ball, kernel_size):
     kernels = np.einsum("aij,kj->aki", rotations(), 0.7 * layer.radius_m * kernel_points(kernel_size))
     kernels = features.new_tensor(kernels)
-    squares = sum((ball.offsets[:, None, None, :, axis] - kernels[:, :, None, axis]) ** 2 for axis in range(3))
+    offsets = ball.offsets.to(features)
+    squares = sum((offsets[:, None, None, :, axis] - kernels[:, :, None, axis]) ** 2 for axis in range(3))
     weights = (1 - squares / (layer.radius_m**2 / 2)).relu()
     spatial = _normalised(layer.spatial(torch.einsum("pakn,pnac->pakc", weights, features[ball.index]).flatten(2)))
     output = _normalised(layer.rotational(spatial[:, near_rotations().T].flatten(2)))

@@ -88,18 +88,16 @@ def test_neighbourhoods_equal_those_found_by_brute_force():
 
 @torch.no_grad()
 def test_each_of_the_60_rotations_permutes_the_features_and_turns_the_directions(layered):
-    points, like = cloud(200), torch.zeros(1)
-
     def run(points):
-        near = find_neighbourhoods(points[None], layered.size, like)
-        features = layered.encoder(near)
+        features = layered.encoder(layered.neighbourhoods(points[None]))
         return features, layered.direction(features)
 
-    features, directions = run(points)
+    features, directions = run(cloud(200))
     for rotation in rotations():
-        turned_features, turned_directions = run(points @ rotation.T + [3, -1, 2])
-        torch.testing.assert_close(turned_features[:, index_of(rotation @ rotations())], features, atol=1e-4, rtol=0)
-        torch.testing.assert_close(turned_directions, directions @ like.new_tensor(rotation.T), atol=1e-4, rtol=0)
+        turned_features, turned_directions = run(cloud(200) @ rotation.T + [3, -1, 2])
+        # Far under the 1e-4 that is promised, which a cloud this small would meet in single precision too.
+        torch.testing.assert_close(turned_features[:, index_of(rotation @ rotations())], features, atol=2e-6, rtol=0)
+        torch.testing.assert_close(turned_directions, directions @ features.new_tensor(rotation.T), atol=1e-5, rtol=0)
     assert features.std(dim=1).mean() > 0.1
 
 
