@@ -21,28 +21,25 @@ from etch_flows.bench.timing import Stopwatch, Timing
 _POINTS, _BLOCK = 20_000_000, 100_000
 
 
-def _large_files(count: int) -> Iterator[tuple[str, bytes, list[bytes]]]:
-    """Each file's name, its header, and blocks that are repeated to reach the size. Meshes have two faces a point."""
-    rng = np.random.default_rng(0)
-    points, faces = rng.random((_BLOCK, 3)) + 5e6, rng.integers(0, count, (2 * _BLOCK, 3))
-    binary_faces = np.insert(faces.astype("<i4").view("u1"), 0, 3, axis=1).tobytes()
+def large_files(count: int) -> Iterator[tuple[str, list[bytes]]]:
+    """Each file's name and its pieces, which repeat to reach the size. Meshes have two faces a point."""
+    rng, repeats = np.random.default_rng(0), count // _BLOCK
+    points, faces = rng.random((_BLOCK, 3)) + 5e6, rng.integers(0, _BLOCK, (2 * _BLOCK, 3))
 
     def text(template: str, rows: np.ndarray) -> bytes:
         return (template * len(rows) % tuple(rows.ravel().tolist())).encode()
 
-    def ply(encoding: str, face_count: int) -> bytes:
+    def ply(face_count: int) -> list[bytes]:
         axes = "".join(f"property double {axis}\n" for axis in "xyz")
         face = f"element face {face_count}\nproperty list uchar int vertex_indices\n"
-        return f"ply\nformat {encoding} 1.0\nelement vertex {count}\n{axes}{face}end_header\n".encode()
+        header = f"ply\nformat binary_little_endian 1.0\nelement vertex {count}\n{axes}{face}end_header\n"
+        return [header.encode(), *[points.tobytes()] * repeats]
 
-    rows = text("%.6f %.6f %.6f\n", points)
-    pcd = f"FIELDS x y z\nSIZE 8 8 8\nTYPE F F F\nPOINTS {count}\nDATA binary\n"
-    yield "cloud.ply", ply("binary_little_endian", 0), [points.tobytes()]
-    yield "cloud.pcd", pcd.encode(), [points.tobytes()]
-    yield "cloud.xyz", b"", [rows]
-    yield "mesh.ply", ply("binary_little_endian", 2 * count), [points.tobytes(), binary_faces]
-    yield "mesh-ascii.ply", ply("ascii", 2 * count), [rows, text("3 %d %d %d\n", faces)]
-    yield "mesh.obj", b"", [text("v %.6f %.6f %.6f\n", points), text("f %d %d %d\n", faces + 1)]
+    yield "cloud.ply", ply(0)
+    yield "cloud.xyz", [text("%.6f %.6f %.6f\n", points)] * repeats
+    yield "mesh.ply", ply(2 * count) + [np.insert(faces.astype("<i4").view("u1"), 0, 3, axis=1).tobytes()] * repeats
+    # Counted back from each block's end, since an OBJ that leaves most vertices without a face is taken as cut off.
+    yield "mesh.obj", [text("v %.6f %.6f %.6f\n", points) + text("f %d %d %d\n", faces - _BLOCK)] * repeats
 
 
 def _read(watch: Stopwatch, path: Path) -> tuple[float, float]:
@@ -69,9 +66,9 @@ def measure(watch: Stopwatch, quick: bool) -> Iterator[Timing]:
                 watch.median([partial(read, path)] * 5) for read in (read_scan, partial(trimesh.load, process=False))
             )
             yield Timing(f"{suffix.upper()}, {FACES:,} faces", own, "trimesh", peer)
-        for name, header, blocks in () if quick else _large_files(_POINTS):
+        for name, pieces in () if quick else large_files(_POINTS):
             with (path := Path(folder, name)).open("wb") as file:
-                file.writelines([header, *(block for block in blocks for _ in range(_POINTS // _BLOCK))])
+                file.writelines(pieces)
             seconds, peak_gb = fresh_process.submit(_read, watch, path).result()
             note = f"{path.stat().st_size / 1e6:,.0f} MB; {peak_gb:.2f} GB of memory at the peak"
             yield Timing(f"{name}, {_POINTS:,} points", seconds, "reading its bytes", watch.once(path.read_bytes), note)
