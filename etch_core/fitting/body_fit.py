@@ -11,7 +11,7 @@ from etch_core.fitting.fists import with_fists
 from etch_core.fitting.hand_rig import SIDES, hand_layout
 from etch_core.fitting.hands import fit_hand
 from etch_core.fitting.markers import MarkerEstimates
-from etch_core.fitting.rig import pose_rig, skin_rig
+from etch_core.fitting.rig import skin_rig
 from etch_core.fitting.solver import MarkerFit, fit_markers
 from etch_core.mesh import Mesh
 
@@ -56,13 +56,16 @@ def with_hands(fit: BodyFit, scan: Mesh, metres: float = 1.0) -> BodyFit:
     model, start = fit.dense_model, fit.parameters
     if not model.has_hands:
         return fit
-    rig = skin_rig(model, start)
-    posed = pose_rig(rig, np.zeros(0), start.pose, start.transl)
-    fits = {side: fit_hand(hand_layout(model, side), rig, posed, start.pose, scan, metres) for side in SIDES}
-    hands = {side: hand for side, hand in fits.items() if hand}
+    rig, hands = skin_rig(model, start), {}
+    for side in SIDES:
+        layout = hand_layout(model, side)
+        own = np.flatnonzero(np.isin(model.landmarks.nearest_vertices()[: len(fit.residuals_m)], layout.vertices))
+        sigmas_m = MarkerEstimates(fit.targets.positions[own], fit.targets.whitening[own]).sigma_m
+        if hand := fit_hand(layout, rig, start, np.nan_to_num(sigmas_m, nan=1).mean(), scan, metres):
+            hands[side] = hand
     if not hands:
         return fit
-    skin, pose = np.full_like(posed.markers, np.nan), start.pose.copy()
+    skin, pose = np.full_like(rig.template, np.nan), start.pose.copy()
     for hand in hands.values():
         skin[hand.layout.vertices], pose[hand.layout.joints[1:]] = hand.skin, hand.finger_pose
     on_hands = model.landmarks.interpolate(skin)

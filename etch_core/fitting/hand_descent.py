@@ -19,7 +19,7 @@ from etch_core.fitting.rig import PosedRig, Rig, pose_rig
 from etch_core.mesh import Mesh, unit
 
 Unknowns = Float[np.ndarray, "unknowns"]
-ANGLES, GROWTH = slice(6, 6 + LEAST.size), -2
+WRIST, TURN, ANGLES, GROWTH = slice(6), slice(3, 6), slice(6, 6 + LEAST.size), -2
 
 # About how far a face reaches from its centre, and how far skin may be from the nearest point and still be seen.
 _FACE_M, _SEEN_M = 0.005, 0.006
@@ -56,7 +56,7 @@ class Hand:
         return np.concatenate([np.zeros(6), (self.layout.axes @ finger_pose[..., None]).ravel(), np.zeros(2)])
 
     def pose(self, unknowns: Unknowns) -> Float[np.ndarray, "16 3"]:
-        return np.vstack([unknowns[3:6], self.layout.rotvecs(unknowns[ANGLES].reshape(LEAST.shape))])
+        return np.vstack([unknowns[TURN], self.layout.rotvecs(unknowns[ANGLES].reshape(LEAST.shape))])
 
     def posed(self, unknowns: Unknowns) -> PosedRig:
         return pose_rig(self.rig, unknowns[GROWTH:], self.pose(unknowns), unknowns[:3])

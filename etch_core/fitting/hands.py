@@ -9,18 +9,20 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
+from etch_core.body.model import BodyParameters
 from etch_core.fitting.finger_search import search_fingers, tried_capsules
-from etch_core.fitting.hand_descent import ANGLES, GROWTH, Hand, Unknowns
+from etch_core.fitting.hand_descent import ANGLES, GROWTH, TURN, WRIST, Hand, Unknowns
 from etch_core.fitting.hand_points import hand_points
 from etch_core.fitting.hand_rig import KNUCKLE, HandLayout, hand_rig
-from etch_core.fitting.rig import PosedRig, Rig
-from etch_core.mesh import Mesh
+from etch_core.fitting.rig import Rig, pose_rig
+from etch_core.mesh import Mesh, unit
 
 # The width of the robust loss at each step. Each round starts with a search.
 _ROUNDS_M = ((0.015, 0.012, 0.008, 0.006), (0.008, 0.005, 0.004, 0.003, 0.003))
-# Fingers are believed as far as they lie on more round surface than they just miss, as they do the webs of a mitten.
-_DOUBTED_M2, _BELIEVED_M2 = 0.0003, 0.0013
 _FITTED_M, _JUST_MISSED_M = 0.003, 0.01
+# Each pair goes from not at all to wholly. Other twists are tried for an unsure hand, and one has to convince.
+_BELIEVED_M2, _CONVINCING_M2, _UNSURE_M = (0.0003, 0.0013), (0.002, 0.004), (0.008, 0.011)
+_TWISTS, _SETTLING_M = (np.pi, -np.pi / 2, np.pi / 2), (0.03, 0.024, 0.02, 0.016, 0.013, 0.011, 0.01)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,19 +33,28 @@ class HandFit:
 
 
 def fit_hand(
-    layout: HandLayout, body: Rig, posed: PosedRig, pose: Float[np.ndarray, "joints 3"], scan: Mesh, metres: float
+    layout: HandLayout, body: Rig, fit: BodyParameters, sigma_m: float, scan: Mesh, metres: float
 ) -> HandFit | None:
-    """None if the scan does not resolve the fingers. `body` has the whole skin, and `metres` is the scan's unit."""
-    rig, wrist, axes = hand_rig(layout, body), posed.joints[layout.joints[0]], posed.rotations[layout.joints[0]]
+    """None if the scan does not resolve the fingers.
+
+    `body` has the fit's whole skin, `sigma_m` is that of the hand's markers, and `metres` is the scan's unit.
+    """
+    bones = pose_rig(body._replace(template=body.template[:0]), np.zeros(0), fit.pose, fit.transl)
+    rig, wrist, axes = hand_rig(layout, body), bones.joints[layout.joints[0]], bones.rotations[layout.joints[0]]
     if not (seen := hand_points(scan, metres, wrist, axes, rig.joints[KNUCKLE])):
         return None
     hand = Hand(layout, rig, seen)
-    before = hand.unknowns(pose[layout.joints[1:]])
+    before = hand.unknowns(fit.pose[layout.joints[1:]])
     fitted = _articulate(hand, before)
-    if not (belief := _belief(hand, fitted)):
+    merit_m2 = _merit_m2(hand, fitted)
+    change = np.interp(merit_m2, _BELIEVED_M2, [0, 1]) * (fitted - before)
+    doubt = np.interp(merit_m2, _CONVINCING_M2, [1, 0]) * np.interp(sigma_m, _UNSURE_M, [0, 1])
+    for twist in _TWISTS if doubt else ():
+        rival = _articulate(hand, _twisted(hand, before, twist))
+        change += doubt * np.interp(_merit_m2(hand, rival), _CONVINCING_M2, [0, 1]) * (rival - before - change)
+    if not change.any():
         return None
-    unknowns = before + belief * (fitted - before)
-    return HandFit(layout, hand.pose(unknowns)[1:], wrist + hand.posed(unknowns).markers @ axes.T)
+    return HandFit(layout, hand.pose(before + change)[1:], wrist + hand.posed(before + change).markers @ axes.T)
 
 
 def _articulate(hand: Hand, start: Unknowns) -> Unknowns:
@@ -60,9 +71,18 @@ def _articulate(hand: Hand, start: Unknowns) -> Unknowns:
     return unknowns
 
 
-def _belief(hand: Hand, unknowns: Unknowns) -> float:
+def _twisted(hand: Hand, start: Unknowns, twist: float) -> Unknowns:
+    """Turned about its length, then settled on the points as a whole."""
+    unknowns = start.copy()
+    unknowns[TURN] = twist * unit(hand.rig.joints[KNUCKLE])
+    for width_m in _SETTLING_M:
+        unknowns[WRIST] = hand.stepped(unknowns, width_m)[WRIST]
+    return unknowns
+
+
+def _merit_m2(hand: Hand, unknowns: Unknowns) -> float:
+    """The round surface that the fingers lie on, less all that they just miss, as they do the webs of a mitten."""
     seen, matches = hand.seen, hand.matches(hand.posed(unknowns).markers, slice(None))
     fitted, near = (np.interp(matches.distances_m / m, [0.7, 1.3], [1, 0]) for m in (_FITTED_M, _JUST_MISSED_M))
     on_fingers = np.interp(matches.weights[:, 0], [0.3, 0.7], [1, 0])
-    merit_m2 = on_fingers @ (fitted * seen.round_m2 - (near - fitted) * seen.worth * seen.areas_m2)
-    return float(np.interp(merit_m2, [_DOUBTED_M2, _BELIEVED_M2], [0, 1]))
+    return float(on_fingers @ (fitted * seen.round_m2 - (near - fitted) * seen.worth * seen.areas_m2))

@@ -93,6 +93,18 @@ def test_a_noisy_cloud_in_millimetres_gives_the_fingers():
     assert tip_error_m(open_body(), fit, body) < 0.3 * tip_error_m(open_body(), relaxed(fit), body)
 
 
+def test_an_unsure_hand_that_was_fitted_on_its_side_is_turned_back():
+    body, fit = gesture_fit(0)
+    pose = fit.parameters.pose.copy()
+    pose[[20, 21], 0] += 2.0
+    unsure = MarkerEstimates(fit.targets.positions, fit.targets.whitening / 4)
+
+    turned = with_hands(replace(fit, parameters=replace(fit.parameters, pose=pose), targets=unsure), body)
+
+    assert turned.hands == SIDES
+    assert tip_error_m(open_body(), turned.parameters, body) < 0.015
+
+
 def moves_m(fits):
     return lengths(np.diff([pose_body(open_body(), fit).mesh.vertices for fit in fits], axis=0)).max(axis=1)
 
