@@ -48,6 +48,15 @@ class _Frame:
     parameters: BodyParameters
 
 
+@dataclass(frozen=True, eq=False)
+class _Probe:
+    """A frame that found its own unit or scale."""
+
+    frame: _Frame
+    measure: Measure
+    is_ok: bool
+
+
 def fit_sequence(
     scans: str | os.PathLike[str] | Sequence[Scan],
     *,
@@ -84,9 +93,15 @@ def solve_takes(takes: Sequence[Take], units: str, spread: Spread) -> Iterator[d
 
 
 def _solve(takes: Sequence[Take], units: str, spread: Spread) -> dict[str, Solved | Failure]:
-    measures, solved = _measures(takes, units, spread)
-    todo = {scan: partial(_fit_alone, scan, measure) for take, measure in measures.items() for scan in take.scans}
-    frames = {}
+    measures, probes = _measures(takes, units, spread)
+    solved: dict[str, Solved | Failure] = {scan: probe for scan, probe in probes.items() if isinstance(probe, Failure)}
+    frames, todo = {}, {}
+    for take, measure in measures.items():
+        for scan in take.scans:
+            if isinstance(probe := probes.get(scan), _Probe) and probe.measure == measure:
+                frames[scan] = probe.frame
+            else:
+                todo[scan] = partial(_fit_alone, scan, measure)
     for scan, frame in zip(todo, spread("Fitting", "scans", list(todo.values())), strict=True):
         if isinstance(frame, Failure):
             solved[scan] = frame
@@ -104,12 +119,12 @@ def _solve(takes: Sequence[Take], units: str, spread: Spread) -> dict[str, Solve
 
 def _measures(
     takes: Sequence[Take], units: str, spread: Spread
-) -> tuple[dict[Take, Measure], dict[str, Solved | Failure]]:
-    """A few frames of each take vote on its unit, or all if those fail. Also returns the frames that failed."""
+) -> tuple[dict[Take, Measure], dict[str, _Probe | Failure]]:
+    """A few frames of each take vote on its unit, or all if those fail."""
     if given := [Measure(known, 1 / metres) for known, metres in METRES_PER_UNIT.items() if known == units]:
         return dict.fromkeys(takes, given[0]), {}
     measures: dict[Take, Measure] = {}
-    probed: dict[str, tuple[bool, Measure] | Failure] = {}
+    probed: dict[str, _Probe | Failure] = {}
     for everything in (False, True):
         unsettled = [take for take in takes if take not in measures]
         scans = [
@@ -120,16 +135,17 @@ def _measures(
         ]
         probed |= zip(scans, spread("Finding units", "scans", [partial(_probe, scan) for scan in scans]), strict=True)
         for take in unsettled:
-            if votes := [vote for scan in take.scans if isinstance(vote := probed.get(scan), tuple)]:
-                trusted = [measure for is_ok, measure in votes if is_ok] or [measure for _, measure in votes]
+            if votes := [vote for scan in take.scans if isinstance(vote := probed.get(scan), _Probe)]:
+                trusted = [vote.measure for vote in votes if vote.is_ok] or [vote.measure for vote in votes]
                 winner = mode(measure.units for measure in trusted)
                 measures[take] = Measure(winner, median(vote.scale for vote in trusted if vote.units == winner))
-    return measures, {scan: vote for scan, vote in probed.items() if isinstance(vote, Failure)}
+    return measures, probed
 
 
-def _probe(scan: str, fitter: Fitter) -> tuple[bool, Measure]:
+def _probe(scan: str, fitter: Fitter) -> _Probe:
     fit = fitter.fit(scan)[1]
-    return fit.status == "ok", Measure(fit.units, fit.scale)
+    frame = _Frame(fit.points / fit.scale, fit.estimates_m, fit.parameters)
+    return _Probe(frame, Measure(fit.units, fit.scale), fit.status == "ok")
 
 
 def _fit_alone(name: str, measure: Measure, fitter: Fitter) -> _Frame:

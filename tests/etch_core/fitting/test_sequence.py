@@ -6,11 +6,12 @@ import pytest
 
 import etch_core
 from etch_core.body.model import open_body
+from etch_core.body.posing import pose_body
 from etch_core.errors import InputError
 from etch_core.fitting import sequence
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.recovery import recover
-from etch_core.fitting.scan import network_for
+from etch_core.fitting.scan import as_mesh, network_for
 from etch_core.fitting.steps import Fitter, attempt
 from etch_core.fitting.takes import group_takes
 from etch_core.mesh import Mesh, lengths
@@ -91,6 +92,21 @@ def test_one_scan_is_held_at_a_time_and_takes_are_handed_over_as_they_are_solved
 
     assert list(next(waves)) == list(read) == ["a/1.ply", "a/2.ply"]
     assert [list(wave) for wave in waves] == [["b/1.ply"]]
+
+
+def test_frames_that_found_the_unit_are_not_fitted_again():
+    fitter, counts = Fitter(lambda name: as_mesh(1000 * cloud(int(name[0])), name)[0], open_body, None, "auto"), {}
+
+    def spread(title, unit, steps):
+        counts[title] = counts.get(title, 0) + len(steps)
+        return map(fitter.take, steps)
+
+    (solved,) = sequence.solve_takes(group_takes([f"{frame}.ply" for frame in range(6)]), "auto", spread)
+
+    assert counts == {"Finding units": 3, "Fitting": 3, "Smoothing": 1}
+    for frame, own in enumerate(solved.values()):
+        fitted = pose_body(open_body(), own.fit.parameters).mesh.vertices
+        assert lengths(fitted - person(frame).body.mesh.vertices).mean() < 0.025
 
 
 def test_a_folder_must_hold_one_take(tmp_path):
