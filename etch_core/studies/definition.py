@@ -1,11 +1,13 @@
 """A study is a list of variants. Each is trained and scored on each dataset, once for each of its seeds."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from etch_core.datasets.selection import Selection
 from etch_core.errors import InputError
@@ -26,8 +28,7 @@ Seeds = Annotated[int, Field(ge=1, le=100)]
 class Variant(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
-    # So plain that it stays text in any table.
-    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9 %+,.()-]{0,59}$")
+    name: str
     """Its row in the table."""
     training: TrainingSettings | None = None
     """How to train it."""
@@ -39,6 +40,13 @@ class Variant(BaseModel):
     """How many, counting up from the training's own."""
     against: str | None = None
     """The variant to compare it with. By default the first."""
+
+    @field_validator("name")
+    @classmethod
+    def _stays_text_in_any_table(cls, name: str) -> str:
+        if not re.fullmatch(r"[^\W_]([^\W_]|[ %+,.()-]){0,59}", unicodedata.normalize("NFC", name)):
+            raise InputError(f"Rename {name!r}: up to 60 letters, digits and, after the first, spaces and %+,.()-")
+        return name
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

@@ -131,4 +131,4 @@ def explained(file: Path, table: str) -> Iterator[None]:
         first = error.errors()[0]
         key = ".".join(filter(None, [table, *map(str, first["loc"])]))
         cause = "no such setting" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
-        raise InputError(f"{file}: {key}: {cause}") from None
+        raise InputError(": ".join(filter(None, [str(file), key, cause]))) from None
