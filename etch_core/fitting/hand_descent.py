@@ -95,7 +95,7 @@ class Hand:
         turned = np.vstack([matches.weights, self.layout.weights[adrift]], dtype=np.float32) @ _TURNED_BY
         rows = np.empty((len(places), len(_LEAST) + 1), np.float32)
         rows[:, :3] = ways
-        rows[:, 3:-3] = turned * (np.hstack([np.cross(places, ways), ways]) @ self._twists(posed).T)
+        rows[:, 3:-3] = turned * (np.hstack([_cross(places, ways), ways]) @ self._twists(posed).T)
         rows[:, -3] = np.einsum("pi,pi->p", places - posed.joints[0], ways)
         rows[:, -2] = np.arange(len(rows)) < len(seen.points)
         rows[:, -1] = np.append(matches.heights_m, beyond_m)
@@ -105,7 +105,12 @@ class Hand:
         """The axis of each angle, the wrist's first, and that axis's moment about the origin."""
         above = np.vstack([[np.eye(3)], posed.rotations[self.rig.parents[1:]]])
         axes = (np.vstack([[np.eye(3)], self.layout.axes]) @ (above @ posed.spin).transpose(0, 2, 1)).reshape(-1, 3)
-        return np.hstack([axes, np.cross(np.repeat(posed.joints, 3, axis=0), axes)], dtype=np.float32)
+        return np.hstack([axes, _cross(np.repeat(posed.joints, 3, axis=0), axes)], dtype=np.float32)
+
+
+def _cross(a: Float[np.ndarray, "rows 3"], b: Float[np.ndarray, "rows 3"]) -> Float[np.ndarray, "rows 3"]:
+    """`np.cross` spends several times as long on its arguments, which came to a tenth of a step."""
+    return np.asarray(a[:, [1, 2, 0]] * b[:, [2, 0, 1]] - a[:, [2, 0, 1]] * b[:, [1, 2, 0]])
 
 
 @cache

@@ -1,7 +1,7 @@
 """Fits a wrist and its fingers to a close-up of the scan, if that shows fingers.
 
 A search of each finger's whole range takes turns with descent. Both work in the frame of the wrist as the body's fit
-placed it. Every choice is a blend, so the rounding that comes with turning a scan cannot tip one.
+placed it. Choices between poses are blends, so that the rounding which comes with turning a scan does not tip them.
 """
 
 from dataclasses import dataclass
