@@ -16,7 +16,7 @@ from etch_core.split import Split
 MAX_TABLE_BYTES = 100_000_000
 _COLUMNS = ("subject", "sequence", "gender", "split", "tags", "outfit", "fps")
 _SYNONYMS = {"sex": "gender", "tag": "tags", "take": "sequence", "framerate": "fps", "frame rate": "fps"}
-# Any other column is passed over, so a heading such as "Splits" or "Gender (m/f)" must not be taken for one.
+# Any other column is passed over in silence, so headings such as "Splits" and "Gender (m/f)" have to be known.
 _HEADING = re.compile(rf"({'|'.join([*_COLUMNS, *_SYNONYMS])})s?(?:[ _-]?id)?:?(?: ?[(\[].*)?")
 _SPLITS: dict[str, Split] = {"train": "train", "training": "train", "dev": "dev", "val": "val", "validation": "val"}
 
@@ -94,11 +94,19 @@ def _rows(data: bytes, name: str) -> Iterator[tuple[int, dict[str, str]]]:
 
 
 def _names(cells: list[str]) -> list[str]:
-    names = [cell.strip("# \t\xa0").lower() for cell in cells]
-    names = [_SYNONYMS.get(known[1], known[1]) if (known := _HEADING.fullmatch(name)) else name for name in names]
+    exact = [_SYNONYMS.get(name, name) for name in (cell.strip("# \t\xa0").lower() for cell in cells)]
+    names = [_meant(name, exact) for name in exact]
     while names and not names[-1]:
         names.pop()
     return names
+
+
+def _meant(name: str, names: list[str]) -> str:
+    """Beside "outfit", "outfit id" is another column. Beside "subject", "takes" is how many there are."""
+    if not (known := _HEADING.fullmatch(name)) or (name.startswith(("takes", "sequences")) and "subjects" not in names):
+        return name
+    column = _SYNONYMS.get(known[1], known[1])
+    return name if column in names else column
 
 
 def _find_header(text: str, name: str) -> tuple[str, list[str], int]:

@@ -16,8 +16,10 @@ FACTS = {("007", "walk"): TakeFacts("male", "train", ("coat", "hat")), ("Zoë", 
         "subject, sequence, gender, split, tags\r007, walk, male, train, coat, hat\r\r# later\rzoë, 1.0, female, val",
         "\tsplit\tnote\ttags\tsex\tsubject\tsequence\n1\ttrain\tok\tcoat|hat\tmale\t007\twalk\n2\tval\t\t\tf\tZoë\t01\n",
         'Subject ID,sequence_id,Gender (m/f),Splits,Tag:\n007,walk,m,train,"coat,hat"\nZoë,01,f,val,\n',
+        'Subjects,Takes,Genders,Splits,Tags\n007,walk,m,train,"coat,hat"\nZoë,01,f,val,\n',
+        "subject,take,take id,sex,split,Split (old),tags\n007,walk,17,m,train,val,coat|hat\nZoë,01,18,f,val,test,\n",
     ],
-    ids=["clean", "spreadsheet", "typed", "other columns", "other headings"],
+    ids=["clean", "spreadsheet", "typed", "other columns", "other headings", "plurals", "like columns"],
 )
 def test_a_table_means_the_same_however_it_was_saved(text):
     assert read_take_table(text.encode(), "takes.csv", TAKES) == FACTS
@@ -40,6 +42,13 @@ def test_a_table_means_the_same_however_it_was_saved(text):
 def test_an_unclear_table_is_refused_with_its_cause(data, message):
     with pytest.raises(InputError, match=message):
         read_take_table(data, "takes.csv", TAKES)
+
+
+@pytest.mark.parametrize("heading", ["takes", "Sequences", "takes (total)"])
+def test_a_count_of_a_subjects_takes_names_none(heading):
+    table = read_take_table(f"subject,{heading},split\n007,3,val\n".encode(), "takes.csv", TAKES)
+
+    assert table == {("007", ""): TakeFacts(split="val")}
 
 
 def test_a_typed_accent_names_the_folder_that_macos_made():
