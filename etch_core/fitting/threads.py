@@ -15,25 +15,30 @@ from etch_core.networks.interface import Network
 from etch_core.networks.paper.network import PaperNetwork
 
 # The limit on BLAS holds for the whole process, so of several threads' fits only the last may lift it.
-_lock, _limit, _fits = threading.Lock(), ExitStack(), 0
-_pools = cache(ThreadpoolController)
+_lock, _limit, _pools = threading.Lock(), ExitStack(), cache(ThreadpoolController)
+_fitting: list[int] = []
+# Read before the first of them, since a new thread starts with the count that any other set last.
+_torch_threads = 1
 
 
 @contextmanager
 def one_thread(network: Network) -> Iterator[None]:
     """The caller gets its own settings back. The paper's network is large enough to keep torch's threads."""
-    global _fits
-    torch_threads = torch.get_num_threads()
+    global _torch_threads
     with _lock:
-        if not _fits:
+        # A thread's first call takes up that count, which would undo one that it had set.
+        own_threads, thread = torch.get_num_threads(), threading.get_ident()
+        if not _fitting:
+            _torch_threads = own_threads
             _limit.enter_context(_pools().select(user_api="blas").limit(limits=1))
-        _fits += 1
+        _fitting.append(thread)
+        torch.set_num_threads(_torch_threads if isinstance(network, PaperNetwork) else 1)
     try:
-        torch.set_num_threads(torch_threads if isinstance(network, PaperNetwork) else 1)
         yield
     finally:
-        torch.set_num_threads(torch_threads)
         with _lock:
-            _fits -= 1
-            if not _fits:
+            _fitting.remove(thread)
+            if thread not in _fitting:
+                torch.set_num_threads(_torch_threads)
+            if not _fitting:
                 _limit.close()

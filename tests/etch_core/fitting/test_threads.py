@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -40,9 +42,20 @@ def test_the_last_of_overlapping_fits_lifts_the_limit():
     second.__enter__()
 
     first.__exit__(None, None, None)
-    assert threads()[1] == {1}
+    assert threads() == (1, {1})
     second.__exit__(None, None, None)
-    assert threads()[1] == {3}
+    assert threads() == (3, {3})
+
+
+@pytest.mark.usefixtures("_three_threads")
+def test_a_thread_that_starts_during_anothers_fit_does_not_hand_its_limit_on():
+    first, second = (one_thread(scan.network_for(None)) for _ in range(2))
+    with ThreadPoolExecutor(1) as other, ThreadPoolExecutor(1) as later:
+        with first:
+            other.submit(second.__enter__).result()
+        other.submit(second.__exit__, None, None, None).result()
+
+        assert [pool.submit(torch.get_num_threads).result() for pool in (other, later)] == [3, 3]
 
 
 @pytest.mark.parametrize(("scans", "megabytes", "workers"), [(1, 900, 1), (10, 1, 1), (30, 1, 16), (3, 300, 3)])
