@@ -40,11 +40,13 @@ class Sorted:
     apart: Points
     """The largest other thing that touches the person nowhere. It may be empty."""
     clutter_share: float
+    most_points: int | None = None
 
     def joined(self) -> "Sorted":
         """With what lies apart taken to be more of the person."""
         both = np.random.default_rng(0).permutation(np.vstack([self.person, self.apart]))
-        return Sorted(both, both[:0], max(0, 1 - (1 - self.clutter_share) * len(both) / len(self.person)))
+        kept_share = min(1, (1 - self.clutter_share) * len(both) / len(self.person))
+        return Sorted(both[: self.most_points], both[:0], 1 - kept_share)
 
     def around(self, body: Points) -> "Sorted":
         """Joined, if this body lies in what is apart."""
@@ -59,7 +61,7 @@ def sort_scan(scan: Mesh, count: int) -> Sorted:
     if len(sample) == count and found.clutter_share > 0.1:
         more = min(int(1.05 * count / (1.001 - found.clutter_share)), _MOST_SAMPLED)
         found = _sorted(sample_points(scan, more, np.random.default_rng(0)).points)
-    return Sorted(found.person[:count], found.apart[:count], found.clutter_share)
+    return Sorted(found.person[:count], found.apart[:count], found.clutter_share, count)
 
 
 def _sorted(sample: Points) -> Sorted:

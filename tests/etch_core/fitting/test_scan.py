@@ -149,11 +149,11 @@ def test_a_single_view_gives_finite_values_and_counts_the_markers_that_it_lacks(
     assert re.search(r"[1-9]\d* of the 86 markers are missing", fit.message)
 
 
-def thighs_hidden():
+def thighs_hidden(count=6000):
     pose = open_body().relaxed_pose()
     pose[[16, 17], 2], pose[4, 0] = (-0.5, 0.5), 0.5
     body = pose_body(open_body(), BodyParameters(np.zeros(1), pose, np.zeros(3))).mesh
-    points = sample_points(body, 6000, np.random.default_rng(0)).points
+    points = sample_points(body, count, np.random.default_rng(0)).points
     height = points[:, 1] - points[:, 1].min()
     return body, points[(height < 0.58) | (height > 0.88)]
 
@@ -168,6 +168,17 @@ def test_legs_that_nothing_joins_to_the_trunk_are_still_fitted():
     assert lengths(fit.mesh.vertices - body.vertices).mean() < 0.025
     assert "left out" not in fit.message
     assert np.array_equal(found.around(fit.mesh.vertices).person, fit.points)
+
+
+def test_joining_the_legs_gives_no_more_points_than_were_asked_for():
+    body, points = thighs_hidden(60_000)
+    found = sort_scan(Mesh(points, np.empty((0, 3), int)), 5000)
+    assert len(found.person) + len(found.apart) > 5500
+
+    joined = found.around(body.vertices)
+
+    assert (len(joined.person), len(joined.apart)) == (5000, 0)
+    assert joined.clutter_share < 0.02
 
 
 def test_a_crate_beside_half_a_person_is_not_taken_for_the_rest():
