@@ -98,6 +98,7 @@ def fit_batch(
         raise InputError(f"Each of the {count} markers needs three coordinates and a 3 x 3 whitening.")
     if count > len(model.landmarks):
         raise InputError(f"Got {count} markers, but the body model has only {len(model.landmarks)}.")
+    _require_markers(count)
     betas = min(MAX_BETAS if betas is None else betas, model.shapedirs.shape[2])
     rig, votes, nonzero, prior = _tables(model, count, betas, free_joints, shape_prior)
 
@@ -111,10 +112,13 @@ def fit_batch(
             shape[body, : len(start.betas)] = start.betas[:betas]
 
     descent = room_for_descent(rig, nonzero, prior, max_steps, fixed or ADAPTIVE)
-    found = _fit_each(descent, votes, positions, whitening, is_started, parameters, residuals_m)
+    _require_markers(_fit_each(descent, votes, positions, whitening, is_started, parameters, residuals_m))
+    return list(map(MarkerFit, map(BodyParameters, shape, pose, transl), residuals_m))
+
+
+def _require_markers(found: int) -> None:
     if found < MIN_MARKERS:
         raise InputError(f"Only {found} markers were found, and a fit needs {MIN_MARKERS}.")
-    return list(map(MarkerFit, map(BodyParameters, shape, pose, transl), residuals_m))
 
 
 @lru_cache(maxsize=32)

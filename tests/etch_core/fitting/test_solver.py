@@ -13,6 +13,7 @@ from etch_core.errors import InputError
 from etch_core.fitting.dense import chamfer_refined
 from etch_core.fitting.descent import FixedSteps, ranked
 from etch_core.fitting.jacobian import marker_jacobian
+from etch_core.fitting.lanes import lane_zeros
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.rig import landmark_rig, pose_rig
 from etch_core.fitting.rotations import best_quaternion, quaternion_to_rotvec
@@ -160,6 +161,32 @@ def test_too_few_markers_are_refused():
 
     with pytest.raises(InputError, match="Only 5 markers"):
         fit_markers(open_body(), MarkerEstimates.isotropic(markers, 0.01))
+    with pytest.raises(InputError, match="Only 0 markers"):
+        fit_markers(open_body(), MarkerEstimates.isotropic(markers[:0], 0.01))
+
+
+@pytest.mark.parametrize("betas", [0, 1, 16, 17, 32])
+@pytest.mark.parametrize("joints", [16, 22, 52])
+def test_lanes_stay_within_their_arrays(monkeypatch, joints, betas):
+    fences, model = [], replace(open_body())
+
+    def fenced_zeros(*shape):
+        zeros = lane_zeros(*shape)
+        memory = np.pad(zeros.ravel(), 64, constant_values=np.nan)
+        fences.extend([memory[:64], memory[-64:]])
+        return memory[64:-64].reshape(zeros.shape)
+
+    for module in ("lanes", "rig", "jacobian", "descent"):
+        monkeypatch.setattr(f"etch_core.fitting.{module}.lane_zeros", fenced_zeros)
+    pose = model.relaxed_pose()
+    pose[:16] = np.random.default_rng(0).normal(0, 0.2, (16, 3))
+    skin = pose_body(open_body(), BodyParameters(np.zeros(1), pose, np.ones(3))).mesh.vertices
+    markers = MarkerEstimates.isotropic(model.landmarks.interpolate(skin), 0.01)
+
+    fit = fit_markers(model, markers, betas=betas, free_joints=tuple(range(joints)))
+
+    assert fit.residuals_m.max() < 1e-4
+    assert np.isnan(np.concatenate(fences)).all()
 
 
 @pytest.mark.parametrize("rotvec", [[0, 0, 0], [np.pi, 0, 0], [0, -2.2214, 2.2214], [0.3, -1, 2]])
