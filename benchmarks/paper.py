@@ -17,7 +17,6 @@ from etch_core.mesh import lengths
 from etch_core.networks.device import Device, choose_device
 from etch_core.networks.paper.design import PaperDesign, SizeName
 from etch_core.networks.paper.icosahedron import index_of, rotations
-from etch_core.networks.paper.neighbourhoods import find_neighbourhoods
 from etch_core.networks.paper.network import PaperNetwork, centred
 from etch_core.networks.paper.voting import Ballot
 from etch_core.networks.weights import load_network
@@ -75,24 +74,22 @@ def training(size: SizeName = "full", samples: int = 3, device: Device = "auto")
 
 @app.command
 @torch.inference_mode()
-def equivariance(weights: Path | None = None, points: int = 5000, double: bool = False) -> None:
-    """By default of the untrained full size. Only a trained network says much about arbitrary rotations."""
-    like = torch.zeros(1, dtype=torch.float64 if double else torch.float32)
-    network, directions = _network(weights).to(like.dtype), 256
+def equivariance(weights: Path | None = None, points: int = 5000, turns: int = 60) -> None:
+    """Of every point, at inference. Only a trained network says much about arbitrary rotations."""
+    network, encoded = _network(weights), []
+    network.encoder.register_forward_hook(lambda _, __, features: encoded.append(features.numpy()))
     cloud = true_row(0).points[: min(points, network.size.points)]
 
     def run(rotation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        near = find_neighbourhoods(cloud[None] @ rotation.T, network.size, like)
-        features = network.encoder(near)
-        tokens = near.from_encoder.of(torch.arange(directions)).blend(features.flatten(1), power=2)
-        turned_back = network.direction(tokens.view(directions, 60, -1)).numpy() @ rotation
-        return features.numpy()[:, index_of(rotation @ rotations())], turned_back
+        turned_back = _everything(network, centred(cloud @ rotation.T))[-1].numpy() @ rotation
+        return encoded.pop()[:, index_of(rotation @ rotations())], turned_back
 
     features, vectors = run(np.eye(3))
-    worst = np.max([[abs(f - features).max(), abs(v - vectors).max()] for f, v in map(run, rotations())], axis=0)
-    print(f"The 60 rotations, worst: features {worst[0]:.1e}, directions {worst[1]:.1e}")
-    degrees = [direction_error_deg(run(turn)[1], vectors) or 0 for turn in Rotation.random(8, rng=0).as_matrix()]
-    print(f"8 random rotations: directions differ by {np.mean(degrees):.1f} degrees on average")
+    errors = [[abs(f - features).max(), abs(v - vectors).max()] for f, v in map(run, rotations()[-turns:])]
+    print("{} of the 60 rotations, worst: features {:.1e}, directions {:.1e}".format(turns, *np.max(errors, axis=0)))
+    if weights:
+        degrees = [direction_error_deg(run(turn)[1], vectors) or 0 for turn in Rotation.random(8, rng=0).as_matrix()]
+        print(f"8 random rotations: directions differ by {np.mean(degrees):.1f} degrees on average")
 
 
 @app.command
@@ -107,10 +104,10 @@ def floor(frames: int = 8) -> None:
 
 
 @app.command
-def overfit(samples: int = 10_000, frames: int = 8, out: Path | None = None) -> None:
-    """The small size, scored on the frames that it was trained on."""
+def overfit(size: SizeName = "narrow", samples: int = 1000, frames: int = 8, out: Path | None = None) -> None:
+    """Scores a network on the frames that it was trained on."""
     rows, start = [true_row(person) for person in range(frames)], time.process_time()
-    weights = train_network([_feed(rows)], start=None, samples=samples, paper=PaperDesign("small")).weights
+    weights = train_network([_feed(rows)], start=None, samples=samples, paper=PaperDesign(size)).weights
     minutes, network = (time.process_time() - start) / 60, load_network(weights)
     markers = [network.predict(row.points).markers.positions for row in rows]
     errors_mm = [_error_mm(*pair) for pair in zip(markers, rows, strict=True)]

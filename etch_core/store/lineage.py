@@ -33,7 +33,7 @@ class TrainingSettings(BaseModel):
     recipe: Literal["fast", "paper"] | None = None
     """The network to train. By default that of the model to fine-tune, or else fast."""
     size: SizeName | None = None
-    """For paper: full, as published, which is the default; or small, which trains on a CPU."""
+    """For paper: full, as published, which is the default; or, for a CPU, narrow (5,000 points) or small (625)."""
     ablation: Ablation | None = None
     """For paper: A, direction from XYZ; C, dense correspondence; D, C with scalar tightness; E, invariant features."""
     minutes: float | None = Field(default=None, gt=0, le=100_000)

@@ -150,7 +150,7 @@ class ModelVersion(Version):
     curves: StoredFile
     candidate: bool = False
     """Whether a refresh is to compare it with the promoted version."""
-    size: Literal["full", "small"] | None = None
+    size: Literal["full", "narrow", "small"] | None = None
     """Like `ablation`, for the paper recipe."""
     ablation: Literal["A", "C", "D", "E"] | None = None
     frames: int | None = None

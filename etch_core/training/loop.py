@@ -14,7 +14,7 @@ from etch_core.networks.weights import AnyNetwork
 from etch_core.training.optimiser import Optimiser
 from etch_core.training.parallel import Team
 from etch_core.training.progress import Checkpoints, CurvePoint, pack, unpack
-from etch_core.training.recipes import lessons_for, trains_as_published
+from etch_core.training.recipes import has_frozen_norms, lessons_for, trains_as_published
 
 LEARNING_RATE = 4e-3
 FINE_TUNING_RATE = 3e-4
@@ -71,6 +71,9 @@ def optimise(
         return spent >= 1 or spent - last[0] >= 1 / times or seconds - last[1] >= _LONGEST_GAP_S
 
     while spent < 1:
+        if network.training and has_frozen_norms(network, spent):
+            team.average([buffer for name, buffer in network.named_buffers() if ".running_" in name])
+            network.eval()
         network.zero_grad()
         scores = lessons.learn()
         started = time.monotonic() - seconds if math.isnan(started) else started

@@ -16,6 +16,7 @@ from etch_core.datasets.rows import to_rows
 from etch_core.errors import InputError
 from etch_core.mesh import faces_hash
 from etch_core.networks.paper.correspondence import rest_positions
+from etch_core.networks.paper.design import SizeName
 from etch_core.networks.paper.neighbourhoods import Neighbourhoods
 from etch_core.networks.paper.network import MAGNITUDE_PER_M, PaperNetwork, centred
 
@@ -48,24 +49,31 @@ def field_examples(table: pa.Table, body_models: Sequence[BodyModel] = ()) -> It
 
 @dataclass(frozen=True)
 class Pace:
-    batch: int
-    directions: int | None
+    """The defaults are the paper's."""
+
+    batch: int = 1
+    directions: int | None = None
     """How many of a cloud's points are in the direction loss. By default all."""
-    confidence_weight: float
+    confidence_weight: float = 1
+    """At 1, it hardly shapes the features that it shares with the labels within a few thousand samples."""
+    focus: float = 0
+    """A point's tightness and confidence count by this power of its true confidence, since only the surest vote."""
+    norms_frozen_after: float = 1
+    """A share of the training. Batch norms learn on one frame's statistics, and infer with those of all frames."""
 
 
-PUBLISHED = Pace(batch=1, directions=None, confidence_weight=1)
-# At weight 1, the confidence hardly shapes the features that it shares with the labels within a few thousand samples.
-HURRIED = Pace(batch=4, directions=32, confidence_weight=30)
+PACES: dict[SizeName, Pace] = {
+    "full": Pace(),
+    "narrow": Pace(directions=256, confidence_weight=30, focus=2, norms_frozen_after=0.4),
+    "small": Pace(batch=4, directions=32, confidence_weight=30),
+}
 
 
 class PaperLessons:
-    def __init__(
-        self, network: PaperNetwork, draw: Callable[[], FieldExample], rng: np.random.Generator, pace: Pace
-    ) -> None:
-        self._network, self._draw, self._rng, self._pace, self.batch = network, draw, rng, pace, pace.batch
-        self._device = next(network.parameters()).device
-        design = network.design
+    def __init__(self, network: PaperNetwork, draw: Callable[[], FieldExample], rng: np.random.Generator) -> None:
+        self._network, self._draw, self._rng, design = network, draw, rng, network.design
+        self._device, self._pace = next(network.parameters()).device, PACES[design.size]
+        self.batch = self._pace.batch
         self.scores = (
             "magnitude_loss",
             *(["correspondence_loss"] if design.is_dense else ["label_loss", "confidence_loss"]),
@@ -94,25 +102,29 @@ class PaperLessons:
             return torch.from_numpy(values).to(self._device)
 
         outputs = self._network(near)
-        tightness = target(lambda example: example.tightness)
-        losses = [functional.mse_loss(outputs.magnitude, MAGNITUDE_PER_M * tightness.norm(dim=1))]
+        tightness, confidence = target(lambda example: example.tightness), target(lambda example: example.confidence)
+        weights = confidence**self._pace.focus
+        losses = [_mean((outputs.magnitude - MAGNITUDE_PER_M * tightness.norm(dim=1)).square(), weights)]
         if outputs.confidence is None:
             losses.append(MAGNITUDE_PER_M * (outputs.correspondence - target(_at_rest)).norm(dim=1).mean())
         else:
-            losses.append(
-                functional.cross_entropy(outputs.correspondence, target(lambda example: example.label).long())
-            )
-            confidence = target(lambda example: example.confidence)
-            losses.append(self._pace.confidence_weight * functional.mse_loss(outputs.confidence, confidence))
+            label = target(lambda example: example.label).long()
+            losses.append(functional.cross_entropy(outputs.correspondence, label))
+            losses.append(self._pace.confidence_weight * _mean((outputs.confidence - confidence).square(), weights))
         if outputs.directions:
             chosen = torch.arange(len(tightness), device=self._device)
             if self._pace.directions:
                 # The points are in random order.
                 chosen = chosen.view(self.batch, -1)[:, -self._pace.directions :].flatten()
-            losses.append(1 - functional.cosine_similarity(outputs.directions(chosen), tightness[chosen]).mean())
+            cosines = functional.cosine_similarity(outputs.directions(chosen), tightness[chosen])
+            losses.append(1 - _mean(cosines, weights[chosen]))
         each = torch.stack(losses)
         torch.autograd.backward(each.sum())
         return [each.sum().item(), *each.tolist()]
+
+
+def _mean(values: Float[Tensor, "points"], weights: Float[Tensor, "points"]) -> Float[Tensor, ""]:
+    return (values * weights).sum() / weights.sum()
 
 
 def _at_rest(example: FieldExample) -> Float[np.ndarray, "points 3"]:

@@ -9,7 +9,7 @@ import torch
 from etch_core.networks.paper.network import PaperNetwork
 from etch_core.networks.weights import AnyNetwork
 from etch_core.training.fast import BATCH, FastLessons
-from etch_core.training.paper import HURRIED, PUBLISHED, PaperLessons
+from etch_core.training.paper import PACES, PaperLessons
 
 
 class Lessons(Protocol):
@@ -25,14 +25,18 @@ class Lessons(Protocol):
 
 
 def trains_as_published(network: AnyNetwork) -> bool:
-    """With Adam at a constant rate, a frame at a time. The small size has minutes, and so trains as `fast` does."""
+    """With Adam at a constant rate, a frame at a time. The other sizes have minutes, and train as `fast` does."""
     return isinstance(network, PaperNetwork) and network.design.size == "full"
+
+
+def has_frozen_norms(network: AnyNetwork, spent: float) -> bool:
+    return isinstance(network, PaperNetwork) and spent >= PACES[network.design.size].norms_frozen_after
 
 
 def lessons_for(network: AnyNetwork, draw: Callable[[], Any], rng: np.random.Generator, half: bool) -> Lessons:
     if not isinstance(network, PaperNetwork):
         return _BothStages(FastLessons(network, draw, rng, half))
-    return PaperLessons(network, draw, rng, PUBLISHED if trains_as_published(network) else HURRIED)
+    return PaperLessons(network, draw, rng)
 
 
 class _BothStages:

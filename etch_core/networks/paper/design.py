@@ -1,9 +1,9 @@
 """The sizes of the paper's network, and its ablations. A weights file names both, so neither may change its meaning."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
-SizeName = Literal["full", "small"]
+SizeName = Literal["full", "narrow", "small"]
 Ablation = Literal["A", "C", "D", "E"]
 
 
@@ -50,6 +50,18 @@ SIZES: dict[SizeName, Size] = {
         label_widths=(128, 128, 256, 256, 512),
         confidence_width=128,
     ),
+    "narrow": Size(
+        points=5000,
+        encoder=(EncoderLayer(8, 6, 0.12, 28),),
+        kernel_points=12,
+        heads=1,
+        direction_width=16,
+        neighbours=(8, 8, 12, 12, 9),
+        blocks=((0, 0), (1, 0), (1, 0), (1, 0), (1, 0)),
+        magnitude_widths=(16, 16, 16, 32, 32),
+        label_widths=(64, 64, 64, 64, 128),
+        confidence_width=8,
+    ),
     "small": Size(
         points=625,
         encoder=(EncoderLayer(8, 3, 0.2, 28),),
@@ -71,7 +83,7 @@ class PaperDesign:
     ablation: Ablation | None = None
 
     def __post_init__(self) -> None:
-        if self.size not in SIZES or self.ablation not in (None, "A", "C", "D", "E"):
+        if self.size not in SIZES or self.ablation not in (None, *get_args(Ablation)):
             raise ValueError(f"{self} names no size or ablation of the paper's network")
 
     @property

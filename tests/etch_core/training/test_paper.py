@@ -56,21 +56,30 @@ def test_the_full_size_takes_adams_steps_at_the_published_rate_and_resumes_exact
     assert float(moved.median()) == pytest.approx(1e-4, rel=0.01)
 
 
+def test_the_narrow_size_learns_on_after_its_norms_freeze(monkeypatch):
+    monkeypatch.setattr(loop, "_WARM_UP_STEPS", 1)
+
+    result = train_network([FEED], start=None, samples=20, paper=PaperDesign("narrow"))
+
+    assert load_network(result.weights).label[1].num_batches_tracked == 8
+    assert result.curve[-1].loss < result.curve[8].loss
+
+
 def train_and_save(folder, team):
     torch.manual_seed(0)
-    network = PaperNetwork(PaperDesign("small"))
-    curve = loop.optimise(network, Passes(FEED, 0, team).draw, loop.Schedule(0.01, samples=16), team)
+    network = PaperNetwork(PaperDesign("narrow"))
+    curve = loop.optimise(network, Passes(FEED, 0, team).draw, loop.Schedule(0.01, samples=6), team)
     (folder / str(team.rank)).write_bytes(save_network(network))
     return curve
 
 
-def test_two_processes_share_the_samples_and_end_with_the_same_parameters(tmp_path):
+def test_two_processes_share_the_samples_and_end_with_the_same_network(tmp_path):
     with lead_team("cpu", 2, partial(train_and_save, tmp_path)) as team:
         curve = train_and_save(tmp_path, team)
 
-    first, second = (list(load_network((tmp_path / rank).read_bytes()).parameters()) for rank in "01")
+    first, second = (load_network((tmp_path / rank).read_bytes()).state_dict() for rank in "01")
     torch.testing.assert_close(first, second, atol=0, rtol=0)
-    assert (curve[-1].step, curve[-1].samples) == (2, 16)
+    assert (curve[-1].step, curve[-1].samples) == (3, 6)
 
 
 def test_an_epoch_has_each_frame_once_however_it_is_shared_or_resumed(monkeypatch):
