@@ -16,7 +16,7 @@ from etch_core.body.posing import pose_body
 from etch_core.datasets.rows import DEFAULT_POINTS
 from etch_core.errors import InputError
 from etch_core.fitting.body_fit import BodyFit, fit_body, with_hands
-from etch_core.fitting.company import TWO_PEOPLE, is_pair, is_person
+from etch_core.fitting.company import TWO_PEOPLE, has_company
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.scale import ASSUMED_STATURE_M
 from etch_core.fitting.sighting import Sighting, sight_person
@@ -155,7 +155,7 @@ def network_for(weights: bytes | None) -> Network:
 def _judged(sighting: Sighting, model: BodyModel, fit: MarkerFit, network: Network) -> ScanFit:
     body, found, metres = pose_body(model, fit.parameters), sighting.found, sighting.metres
     verdict = judge(sighting.points_m, sighting.markers, fit, model, body.mesh, network.error_gain)
-    if is_person(found.apart * metres, network) or (verdict.doubts and is_pair(sighting.points_m, network)):
+    if has_company(sighting.points_m, found.apart * metres, verdict, network):
         verdict = replace(verdict, doubts=(TWO_PEOPLE, *verdict.doubts))
     if found.clutter_share >= _CLUTTER_WORTH_SAYING:
         note = f"{found.clutter_share:.0%} of the scan was left out as floor, stray points or other things."

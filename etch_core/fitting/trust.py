@@ -23,6 +23,7 @@ MAX_EXPECTED_ERROR_CM = 2.5
 _STATURE_RANGE_M = (1.3, 2.2)
 # Farther from the skin than any skirt hangs, and deeper inside it than any noise goes.
 _FOREIGN_M, _MAX_FOREIGN_SHARE = 0.3, 0.08
+_OFF_BODY_M = 0.07
 _BURIED_M, _MAX_BURIED_SHARE = 0.025, 0.06
 _MISSING_M, _MISSING_WORTH_SAYING = 0.08, 3
 _UNSEEN_M, _VAGUE_M = 0.045, 0.025
@@ -33,11 +34,13 @@ _LIMB_ENDS = {
 _CHECKED_POINTS = 1500
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Verdict:
     expected_error_cm: float
     doubts: tuple[str, ...]
     notes: tuple[str, ...]
+    off_body: Float[np.ndarray, "points 3"]
+    """Those of the checked points that are loose cloth, or something else."""
 
     @property
     def status(self) -> Status:
@@ -78,7 +81,8 @@ def judge(
         f"{buried:.0%} of the scan lies deep inside the body.": buried <= _MAX_BURIED_SHARE,
     }
     doubts = tuple(doubt for doubt, passed in checks.items() if not passed)
-    return Verdict(error_cm, doubts, tuple(_notes(off_scan_m, error_gain * markers.sigma_m)))
+    notes = tuple(_notes(off_scan_m, error_gain * markers.sigma_m))
+    return Verdict(error_cm, doubts, notes, some[distance_m > _OFF_BODY_M])
 
 
 def _notes(off_scan_m: Float[np.ndarray, "landmarks"], sigma_m: Float[np.ndarray, "markers"]) -> Iterator[str]:

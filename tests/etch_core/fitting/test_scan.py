@@ -11,6 +11,8 @@ from etch_core.body.model import BodyParameters, open_body
 from etch_core.body.posing import pose_body
 from etch_core.datasets.synthetic.people import dressed_person
 from etch_core.errors import InputError
+from etch_core.fitting.company import is_pair
+from etch_core.fitting.scan import network_for
 from etch_core.mesh import Mesh, lengths
 from etch_core.scans.clutter import sort_scan
 from etch_core.scans.sampling import sample_points
@@ -122,7 +124,7 @@ def test_what_is_not_one_person_is_never_ok(name):
     assert status != "ok"
 
 
-@pytest.mark.parametrize("distance_m", [0.6, 1.5, 6])
+@pytest.mark.parametrize("distance_m", [0.45, 0.6, 1.5, 6])
 def test_two_people_are_named_as_the_cause(distance_m):
     first, second = (points - points.mean(axis=0) for points in (cloud(0), cloud(1, 5000)))
 
@@ -137,6 +139,15 @@ def test_part_of_one_person_is_not_two(lost_percent):
     points = cloud(1)
 
     assert "two people" not in fit_scan(points[points[:, 1] > np.percentile(points[:, 1], lost_percent)]).message
+
+
+@pytest.mark.parametrize("seed", [4, 16, 18])
+def test_one_person_whose_halves_look_like_two_bodies_is_not_two(seed):
+    fit = fit_scan(0.6 * cloud(seed, 5000), units="m")
+
+    assert fit.status == "uncertain"
+    assert "two people" not in fit.message
+    assert seed == 18 or not is_pair(cloud(seed, 5000), network_for(None))
 
 
 def test_a_single_view_gives_finite_values_and_counts_the_markers_that_it_lacks():
