@@ -29,6 +29,8 @@ from etch_core.mesh import Mesh, SurfacePoints, lengths, unit
 from etch_core.networks.fast.patches import coordinate_rows, farthest_points
 
 _PATCHES = 384
+# Vertices that are this nearly the nearest share a point, or rounding would decide which patch it pulls.
+_TIE_M = 0.001
 # A patch hears from the markers about this near, and less from those that face another way.
 _MARKER_REACH_M, _SAME_FACING = 0.05, 3.0
 # At the first tightness, skin is as likely bare as not; the second is how slowly that changes.
@@ -138,21 +140,28 @@ def _sums(
     patch_of_vertex: Int[np.ndarray, "vertices"],
 ) -> Float[np.ndarray, "patches 5 5"]:
     """Over each patch's points, the products of: the skin's normal, one, and the point's height above the skin."""
-    sums, terms = np.zeros((len(around), 5, 5)), np.empty(5)
+    sums, terms, squares = np.zeros((len(around), 5, 5)), np.ones(5), np.empty(around.shape[1])
     for point in range(len(points)):
         x, y, z = points[point, 0], points[point, 1], points[point, 2]
-        least, vertex = np.inf, 0
-        for other in around[near_patch[point]]:
-            if other < 0:
+        near, count, least = near_patch[point], 0, np.inf
+        for vertex in around[near]:
+            if vertex < 0:
                 break
-            square = (x - skin[other, 0]) ** 2 + (y - skin[other, 1]) ** 2 + (z - skin[other, 2]) ** 2
-            if square < least:
-                least, vertex = square, other
-        terms[3], terms[4] = 1.0, 0.0
-        for axis in range(3):
-            terms[axis] = normals[vertex, axis]
-            terms[4] += normals[vertex, axis] * (points[point, axis] - skin[vertex, axis])
-        for i in range(5):
-            for j in range(5):
-                sums[patch_of_vertex[vertex], i, j] += terms[i] * terms[j]
+            squares[count] = (x - skin[vertex, 0]) ** 2 + (y - skin[vertex, 1]) ** 2 + (z - skin[vertex, 2]) ** 2
+            least = min(least, squares[count])
+            count += 1
+        reach, total = (np.sqrt(least) + _TIE_M) ** 2, 0.0
+        for slot in range(count):
+            total += max(reach - squares[slot], 0.0)
+        for slot in range(count):
+            if squares[slot] >= reach:
+                continue
+            vertex, share = around[near, slot], (reach - squares[slot]) / total
+            terms[4] = 0.0
+            for axis in range(3):
+                terms[axis] = normals[vertex, axis]
+                terms[4] += normals[vertex, axis] * (points[point, axis] - skin[vertex, axis])
+            for i in range(5):
+                for j in range(5):
+                    sums[patch_of_vertex[vertex], i, j] += share * terms[i] * terms[j]
     return sums

@@ -18,7 +18,7 @@ from etch_core.scans.clutter import MIN_POINTS, Sorted
 from etch_core.scans.units import METRES_PER_UNIT, Units, likely_units
 
 # How much surer the network has to be of an estimated scale, and of a person with a piece that lies apart.
-_ESTIMATE_HANDICAP, _JOINED_HANDICAP = 1.5, 1.15
+_ESTIMATE_HANDICAP, _JOINED_HANDICAP = 1.5, 2.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -198,11 +198,12 @@ def test_nothing_to_learn_from_is_an_error(shards):
 def test_spoiling_keeps_points_labels_and_landmarks_together():
     rng = np.random.default_rng(0)
     example = generate_example(rng)
-    clean_m = np.median(lengths(example.landmarks[example.label] - example.points))
+    example = replace(example, points=example.landmarks[example.label] + 0.04 * example.normals)
 
     for spoiled in (spoil(example, rng) for _ in range(60)):
         own = spoiled.label != NO_LABEL
-        assert np.median(lengths(spoiled.landmarks[spoiled.label[own]] - spoiled.points[own])) < 1.3 * clean_m
+        apart_m = lengths(spoiled.landmarks[spoiled.label[own]] - spoiled.points[own])
+        assert np.median(apart_m) == pytest.approx(0.04, rel=0.3)
 
 
 def test_muon_agrees_with_torchs():
