@@ -44,13 +44,13 @@ class MeshBuilder:
     def __init__(self) -> None:
         self.point_count = 0
         self.triangle_count = 0
-        self._points: list[np.ndarray] = [np.empty((0, 3))]
-        self._triangles: list[np.ndarray] = [np.empty((0, 3), np.int32)]
+        # These grow in place, where joining pieces at the end would hold the mesh twice.
+        self._points, self._triangles = bytearray(), bytearray()
 
     def add_points(self, points: Real[np.ndarray, "points 3"]) -> None:
         self.point_count += len(points)
         check_counts(points=self.point_count)
-        self._points.append(points)
+        self._points.extend(np.ascontiguousarray(points, np.float64).data)
 
     def add_columns(self, columns: Iterable[Real[np.ndarray, "points"]]) -> None:
         self.add_points(np.stack(list(columns), axis=1))
@@ -61,13 +61,10 @@ class MeshBuilder:
     def add_triangles(self, triangles: Real[np.ndarray, "triangles 3"]) -> None:
         self.triangle_count += len(triangles)
         check_counts(triangles=self.triangle_count)
-        self._triangles.append(_vertex_numbers(triangles))
+        self._triangles.extend(np.ascontiguousarray(_vertex_numbers(triangles), np.int64).data)
 
     def mesh(self) -> Mesh:
-        # One after the other, so that the pieces of the first are freed before the second is joined.
-        self._points = [np.concatenate(self._points, dtype=np.float64)]
-        self._triangles = [np.concatenate(self._triangles, dtype=np.int64)]
-        return Mesh(self._points[0], self._triangles[0])
+        return Mesh(np.frombuffer(self._points).reshape(-1, 3), np.frombuffer(self._triangles, np.int64).reshape(-1, 3))
 
 
 def _vertex_numbers(corners: np.ndarray) -> np.ndarray:
