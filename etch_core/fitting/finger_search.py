@@ -82,7 +82,8 @@ def search_fingers(
     apart_m = soft_nearest(ends, points, points[:, :0], _COVER_M, presence)[0]
     adrift_m = apart_m.reshape(5, -1, 2) - capsules[:, :, 1:, 6]
     costs = _ADRIFT * (adrift_m / _COVER_M - 0.5).clip(0, 1).sum(axis=2) - np.array(cover) @ gains
-    alone = softmax(-costs / _DOUBT, axis=1)
+    # Where the fingers compete for few points, their odds are too small for single precision.
+    alone = softmax(-costs.astype(np.float64) / _DOUBT, axis=1)
 
     def together(one: int, other: int) -> Float[np.ndarray, "poses poses"]:
         return np.asarray(np.exp((cover[one] * (-_SHARING / _DOUBT * gains)) @ cover[other].T, dtype=np.float64))
@@ -96,6 +97,8 @@ def search_fingers(
         after[-at - 2] = (after[-at - 1] * own[-at - 1]) @ links[-at - 1].T
     given_thumb, odds = before * own * after, np.empty_like(alone)
     odds[_CHAIN], odds[_THUMB] = alone[_THUMB] @ given_thumb, alone[_THUMB] * given_thumb[0].sum(axis=1)
+    # If even these vanish, each finger chooses alone.
+    odds += 1e-300 * alone
     return np.asarray(np.einsum("fp,pfja->fja", odds / odds.sum(axis=1, keepdims=True), _TRIED))
 
 

@@ -15,6 +15,7 @@ from etch_core.body.skeleton import MIRROR_ROTVEC, hands_pose
 from etch_core.datasets.synthetic.visibility import join
 from etch_core.fitting.body_fit import fit_body, with_hands
 from etch_core.fitting.close_up import close_up
+from etch_core.fitting.finger_search import _TRIED, search_fingers
 from etch_core.fitting.fists import with_fists
 from etch_core.fitting.hand_rig import SIDES, hand_layout
 from etch_core.fitting.markers import MarkerEstimates
@@ -213,3 +214,11 @@ def test_a_close_up_is_even_and_follows_the_scan():
     np.testing.assert_allclose(turn.apply(points), (moved - 7e6) / 1000, atol=1e-9)
     # On a sphere, equal slices have equal areas.
     np.testing.assert_allclose(np.histogram(points[:400, 2], 4, (-0.1, 0.1))[0], 100, atol=25)
+
+
+def test_fingers_that_all_claim_one_rod_have_no_favourite_pose():
+    bones = np.array([[0.03 * link, 0, 0, 0.03, 0, 0, 0.008] for link in range(3)], np.float32)
+    capsules = np.tile(bones, (*_TRIED.shape[1::-1], 1, 1))
+    rod, ones = np.linspace([0, 0.008, 0], [0.09, 0.008, 0], 100), np.ones(100)
+
+    assert np.allclose(search_fingers(capsules, rod, ones, ones, ones), _TRIED.mean(axis=0), atol=1e-5)
