@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from etch_core.body.files import load_body_model
 from etch_core.body.model import BodyModel, BodyParameters, Gender
-from etch_core.body.posing import pose_body
+from etch_core.body.posing import PosedBody, pose_body
 from etch_core.datasets.rows import DEFAULT_POINTS
 from etch_core.errors import InputError
 from etch_core.fitting.body_fit import BodyFit, fit_body, with_hands
@@ -107,7 +107,8 @@ def fit_scan(
     network = network_for(weights)
     with one_thread(network):
         sighting = sight_person(sort_scan(mesh, DEFAULT_POINTS), units, network, name)
-        return _judged(sighting, body_model, fit_sighted(mesh, sighting, body_model), network)
+        fit = fit_sighted(mesh, sighting, body_model)
+        return _judged(sighting, body_model, fit, pose_body(body_model, fit.parameters), network)
 
 
 def fit_sighted(scan: Mesh, sighting: Sighting, model: BodyModel) -> BodyFit:
@@ -125,8 +126,9 @@ def place_body(
     doubts: tuple[str, ...],
 ) -> ScanFit:
     """Judges a body that was fitted elsewhere, in metres, as `fit_scan` judges its own."""
-    found = sort_scan(scan, DEFAULT_POINTS).around(scale * pose_body(model, fit.parameters).mesh.vertices)
-    placed = _judged(Sighting(found, units, 1 / scale, markers), model, fit, network_for(weights))
+    body = pose_body(model, fit.parameters)
+    found = sort_scan(scan, DEFAULT_POINTS).around(scale * body.mesh.vertices)
+    placed = _judged(Sighting(found, units, 1 / scale, markers), model, fit, body, network_for(weights))
     return replace(placed, _verdict=replace(placed._verdict, doubts=(*placed._verdict.doubts, *doubts)))
 
 
@@ -152,8 +154,8 @@ def network_for(weights: bytes | None) -> Network:
     return load_network(shipped_weights() if weights is None else weights)
 
 
-def _judged(sighting: Sighting, model: BodyModel, fit: MarkerFit, network: Network) -> ScanFit:
-    body, found, metres = pose_body(model, fit.parameters), sighting.found, sighting.metres
+def _judged(sighting: Sighting, model: BodyModel, fit: MarkerFit, body: PosedBody, network: Network) -> ScanFit:
+    found, metres = sighting.found, sighting.metres
     verdict = judge(sighting.points_m, sighting.markers, fit, model, body.mesh, network.error_gain)
     if has_company(sighting.points_m, found.apart * metres, verdict, network):
         verdict = replace(verdict, doubts=(TWO_PEOPLE, *verdict.doubts))

@@ -90,8 +90,15 @@ def random_pose(rng: np.random.Generator) -> Float[np.ndarray, "22 3"]:
     # Someone whose thighs are raised usually leans forward over them.
     lean = rng.normal(0, 0.15, 3) if rng.random() < 0.9 else rng.normal(0, 1.2, 3)
     lean[0] -= rng.uniform(0, 0.6) * pose[[JOINT["left_hip"], JOINT["right_hip"]], 0].max()
-    pose[0] = (Rotation.from_rotvec([0, rng.uniform(-np.pi, np.pi), 0]) * Rotation.from_rotvec(lean)).as_rotvec()
+    pose[0] = facing_anywhere(lean, rng)
     return pose
+
+
+def facing_anywhere(lean: Float[np.ndarray, "3"], rng: np.random.Generator) -> Float[np.ndarray, "3"]:
+    """The root's rotation: the lean, then a random turn about +Y."""
+    return np.asarray(
+        (Rotation.from_rotvec([0, rng.uniform(-np.pi, np.pi), 0]) * Rotation.from_rotvec(lean)).as_rotvec()
+    )
 
 
 def motion(key_poses: Float[np.ndarray, "keys joints 3"], at: float) -> Float[np.ndarray, "joints 3"]:

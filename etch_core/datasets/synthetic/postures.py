@@ -8,10 +8,16 @@ from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float
-from scipy.spatial.transform import Rotation
 
 from etch_core.body.skeleton import JOINT, mirror_pose
-from etch_core.datasets.synthetic.poses import LEFT_ARM, LEFT_LEG, aimed_limb, captured_pose, random_pose
+from etch_core.datasets.synthetic.poses import (
+    LEFT_ARM,
+    LEFT_LEG,
+    aimed_limb,
+    captured_pose,
+    facing_anywhere,
+    random_pose,
+)
 
 Pose = Float[np.ndarray, "22 3"]
 _SPINE = [JOINT[name] for name in ("spine1", "spine2", "spine3")]
@@ -36,7 +42,7 @@ _CROSSINGS = (
 
 
 def varied_pose(rng: np.random.Generator) -> Pose:
-    return list(POSTURES)[rng.choice(len(POSTURES), p=list(POSTURES.values()))](rng)
+    return list(_POSTURES)[rng.choice(len(_POSTURES), p=list(_POSTURES.values()))](rng)
 
 
 def _natural(rng: np.random.Generator) -> Pose:
@@ -87,11 +93,10 @@ def _crossing(rng: np.random.Generator) -> Pose:
 
 def _stood(pose: Pose, forward_lean: float, rng: np.random.Generator) -> Pose:
     """Facing anywhere, and mirrored half of the time."""
-    lean = Rotation.from_rotvec(rng.normal([forward_lean, 0, 0], 0.15 if rng.random() < 0.93 else 1.2))
-    pose[0] = (Rotation.from_rotvec([0, rng.uniform(-np.pi, np.pi), 0]) * lean).as_rotvec()
+    pose[0] = facing_anywhere(rng.normal([forward_lean, 0, 0], 0.15 if rng.random() < 0.93 else 1.2), rng)
     return mirror_pose(pose) if rng.random() < 0.5 else pose
 
 
-POSTURES: dict[Callable[[np.random.Generator], Pose], float] = {
+_POSTURES: dict[Callable[[np.random.Generator], Pose], float] = {
     random_pose: 0.4, _natural: 0.3, _bent: 0.12, _kicking: 0.07, _crossing: 0.11,
 }  # fmt: skip
