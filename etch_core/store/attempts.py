@@ -35,6 +35,10 @@ def failure(store: Store, attempt: Attempt) -> str | None:
 
 
 def _commit(store: Store, name: str, lease: str | None = None, error: str | None = None) -> None:
-    own = attempts(store).commit(name, lambda number, _: Attempt(name=name, version=number, lease=lease, error=error))
-    if own.version > _KEPT:
-        store.remove(attempts(store).path(name, own.version - _KEPT))
+    """Reads no earlier record, so that a damaged one cannot stop the work that this only reports on."""
+    log = attempts(store)
+    number = log.newest_number(name) + 1
+    while not store.create_record(log.path(name, number), Attempt(name=name, version=number, lease=lease, error=error)):
+        number += 1
+    if number > _KEPT:
+        store.remove(log.path(name, number - _KEPT))

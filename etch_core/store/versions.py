@@ -32,14 +32,21 @@ class Versions(Generic[AnyVersion]):
         return {name: sorted(found[name]) for name in sorted(found)}
 
     def read(self, name: str, number: int) -> AnyVersion:
-        return self.store.read_record(self.path(name, number), self.kind)
+        record = self.store.read_record(path := self.path(name, number), self.kind)
+        # A commit after it would try a taken number for ever.
+        if record.version != number:
+            raise InputError(f"{self.store.locate(path)} holds version {record.version}. Restore it, or remove it.")
+        return record
 
     def all(self) -> list[AnyVersion]:
         return [self.read(name, number) for name, numbers in self.index().items() for number in numbers]
 
+    def newest_number(self, name: str) -> int:
+        """0 if there is none."""
+        return self.index(name).get(name, [0])[-1]
+
     def latest(self, name: str) -> AnyVersion | None:
-        numbers = self.index(name).get(name)
-        return self.read(name, numbers[-1]) if numbers else None
+        return self.read(name, number) if (number := self.newest_number(name)) else None
 
     def resolve(self, text: str) -> AnyVersion:
         """A bare name is its newest version."""

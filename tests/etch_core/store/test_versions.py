@@ -58,6 +58,14 @@ def test_a_damaged_record_is_named(store):
         promotions(store).resolve("a")
 
 
+def test_a_record_that_was_copied_to_another_number_is_named(store):
+    commit(store, 1)
+    store.create("promotions/a/2.json", store.read("promotions/a/1.json"))
+
+    with pytest.raises(InputError, match=r"promotions/a/2\.json holds version 1"):
+        commit(store, 2)
+
+
 def test_weights_follow_a_colon():
     assert [split_weight(text) for text in ("a", "a@2:3", "a:.5")] == [("a", 1), ("a@2", 3), ("a", 0.5)]
     for text in ("a:0", "a:-1", "a:nan", "a:", "a:1,5"):
