@@ -5,7 +5,7 @@ import re
 from etch_core.store.bodies import faces_path
 from etch_core.store.evaluations import all_evaluations
 from etch_core.store.files import Store
-from etch_core.store.leases import collector_lease, is_expired
+from etch_core.store.leases import collector_lease, is_held
 from etch_core.store.versions import datasets, models
 
 _FOLDERS = (
@@ -46,7 +46,7 @@ def collect_garbage(store: Store, *, keep_versions: int | None = None, dry_run: 
             live.update(body.path for body in evaluation.protocol.bodies)
             live.update(evaluation.table_paths.values())
 
-        live.update(lease for lease in store.list("leases") if not is_expired(store, lease, own_lease))
+        live.update(lease for lease in store.list("leases") if is_held(store, lease, own_lease))
         for folder in (*_FOLDERS, "leases"):
             files = store.list(folder)
             garbage |= {path: size for path, size in files.items() if _OUR_FILE.fullmatch(path) and path not in live}

@@ -56,7 +56,7 @@ def turn(store: Store, subject: str, on_wait: Callable[[], None]) -> Iterator[No
     for attempt in count():
         with _lease(store, role, _TURN_LIFETIME) as own:
             rivals = [path for path in store.list("leases") if path.endswith(f".{role}") and path != own]
-            if all(is_expired(store, path, own, _TURN_LIFETIME) for path in rivals):
+            if not any(is_held(store, path, own, _TURN_LIFETIME) for path in rivals):
                 for path in rivals:
                     store.remove(path)
                 token = _turns_held.set(held | {claim})
@@ -70,23 +70,16 @@ def turn(store: Store, subject: str, on_wait: Callable[[], None]) -> Iterator[No
         time.sleep(random.uniform(0.5, 2))
 
 
-def is_expired(store: Store, lease: str, own: str, lifetime: timedelta = LIFETIME) -> bool:
+def is_held(store: Store, lease: str, own: str | None = None, lifetime: timedelta = LIFETIME) -> bool:
+    """One's `own` lease tells the store's time. One who only reads has none, and must go by its machine's."""
     try:
-        return store.modified(own) - store.modified(lease) > lifetime
-    except FileNotFoundError:
-        return True
-
-
-def is_held(store: Store, lease: str) -> bool:
-    """For one who only reads, and so must go by its own clock."""
-    try:
-        return datetime.now(UTC) - store.modified(lease) <= LIFETIME
+        return (store.modified(own) if own else datetime.now(UTC)) - store.modified(lease) <= lifetime
     except FileNotFoundError:
         return False
 
 
 def _live(store: Store, role: str, own: str) -> bool:
-    return any(not is_expired(store, path, own) for path in store.list("leases") if path.endswith(f".{role}"))
+    return any(is_held(store, path, own) for path in store.list("leases") if path.endswith(f".{role}"))
 
 
 @contextmanager
