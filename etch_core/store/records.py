@@ -165,6 +165,12 @@ class ModelVersion(Version):
         ablation = self.ablation and f"ablation {self.ablation}"
         return ", ".join(filter(None, [self.recipe, self.size and f"{self.size} size", ablation]))
 
+    @property
+    def duration(self) -> str:
+        if self.minutes >= 1:
+            return f"{round(self.minutes, 1):g} min"
+        return f"{seconds} s" if (seconds := round(60 * self.minutes)) else "under 1 s"
+
 
 class Promotion(Version):
     promoted: int

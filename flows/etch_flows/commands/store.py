@@ -138,7 +138,7 @@ def _when(record: Record) -> str:
 
 def _training(model: ModelVersion) -> str:
     data = ", ".join(f"{part.dataset}:{part.weight:g}" for part in model.data)
-    return f"{model.minutes:g} min on {data}, from {' <- '.join(model.ancestors) or 'scratch'}"
+    return f"{model.duration} on {data}, from {' <- '.join(model.ancestors) or 'scratch'}"
 
 
 def _record_facts(record: Record) -> list[tuple[str, str]]:

@@ -32,6 +32,14 @@ def test_epochs_count_the_chosen_frames_and_the_model_records_them(store, plan):
     assert (with_dev.samples, [take.subject for take in with_dev.seen_takes]) == (120, ["ann", "bo"])
 
 
+def test_a_short_training_is_told_in_seconds(store, plan):
+    model = commit(store, plan(epochs=1))
+
+    durations = [model.model_copy(update={"minutes": minutes}).duration for minutes in (0, 0.05, 1.52, 600)]
+
+    assert durations == ["under 1 s", "3 s", "1.5 min", "600 min"]
+
+
 def test_each_setting_has_its_own_checkpoints_and_those_of_release_0_1_are_found(plan):
     paper = [
         {},
