@@ -45,7 +45,5 @@ def _fit(store: Store, job: FitJob, inferred: Cells, row: Row) -> Cells:
     except FRAME_ERRORS as error:
         return failed("fit", error)
     seconds = inferred["seconds"] + time.perf_counter() - start
-    if not all(np.isfinite(values).all() for values in (fitted.betas, fitted.pose, fitted.transl)):
-        return failed("fit", "the solver diverged")
     measured = {"marker_residual_cm": 100 * np.nanmean(fit.residuals_m), "seconds": seconds}
     return inferred | body_cells(store, row, FittedBody.posed(model, fitted)) | measured

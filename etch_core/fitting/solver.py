@@ -113,6 +113,8 @@ def fit_batch(
 
     descent = room_for_descent(rig, nonzero, prior, max_steps, fixed or ADAPTIVE)
     _require_markers(_fit_each(descent, votes, positions, whitening, is_started, parameters, residuals_m))
+    if not np.isfinite(parameters).all():
+        raise InputError("The fit diverged. The markers must be those of one person, in metres.")
     return list(map(MarkerFit, map(BodyParameters, shape, pose, transl), residuals_m))
 
 

@@ -248,3 +248,11 @@ def test_chamfer_mends_a_fit_to_bare_skin_and_inflates_one_under_loose_clothes(u
 
     assert error_mm(chamfer_refined(open_body(), rough, skin.points)) < 0.5 * error_mm(rough)
     assert error_mm(chamfer_refined(open_body(), true, skin.points + 0.03 * skin.normals)) > 15
+
+
+@pytest.mark.parametrize("units_a_metre", [100, 1000])
+def test_markers_that_are_not_in_metres_are_refused_by_the_two_stages(upright, units_a_metre):
+    markers = MarkerEstimates.isotropic(units_a_metre * upright[1].vertices[open_body().marker_vertices], 1.0)
+
+    with pytest.raises(InputError, match="in metres"):
+        fit_in_two_stages(open_body(), markers)
