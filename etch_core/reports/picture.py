@@ -25,6 +25,8 @@ _CLOTH, _SKIN, _POKING = np.array([[215.0, 213, 208], [64, 140, 225], [226, 74, 
 _PAPER, _DOT = 255, 50
 _VEIL = 0.42
 _POKING_M = 0.01
+# A scan covers its picture a few times, and scrambled faces thousands of times. Past this, only small ones are drawn.
+_MOST_COVERINGS, _SMALL_FACE_PX = 100, 64
 
 
 def picture_png(scan: Mesh, body: Mesh, joints: Float[np.ndarray, "joints 3"]) -> bytes:
@@ -82,12 +84,16 @@ def _draw(
     layer: Float[np.ndarray, "2 rows columns"],
 ) -> None:
     """In pixels. What lies behind the viewer, at a depth below zero, is left out."""
-    x, y, z = vertices[0], vertices[1], vertices[2]
+    x, y, z, pixels_left = vertices[0], vertices[1], vertices[2], float(_MOST_COVERINGS * layer[0].size)
     for face in range(len(faces)):
         a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
         left, right = max(min(x[a], x[b], x[c]), 0.0), min(max(x[a], x[b], x[c]), layer.shape[2] - 1.0)
         top, bottom = max(min(y[a], y[b], y[c]), 0.0), min(max(y[a], y[b], y[c]), layer.shape[1] - 1.0)
         if not (left <= right and top <= bottom):
+            continue
+        pixels = (right - left) * (bottom - top)
+        pixels_left -= pixels
+        if pixels_left < 0 and pixels > _SMALL_FACE_PX:
             continue
         ux, uy, uz, vx, vy, vz = x[b] - x[a], y[b] - y[a], z[b] - z[a], x[c] - x[a], y[c] - y[a], z[c] - z[a]
         nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx

@@ -45,3 +45,15 @@ def test_faces_without_an_area_or_far_away_draw_nothing():
     odd = Mesh(np.vstack([scan.vertices, far]), np.vstack([scan.faces, [[0, 0, 900], [count, count + 1, count + 2]]]))
 
     np.testing.assert_array_equal(pixels(odd), pixels(scan))
+
+
+def test_scrambled_faces_are_drawn_only_up_to_a_limit_and_sound_ones_still_after_it():
+    scan = padded(0.003)
+    scrambled = np.random.default_rng(0).integers(len(scan.vertices), size=(10_000, 3))
+
+    def drawn(*faces):
+        return pixels(Mesh(scan.vertices, np.vstack(faces)))
+
+    fewer = drawn(scrambled[:5000])
+    assert np.mean(drawn(scrambled) != fewer) < 0.003
+    assert np.mean(drawn(scrambled[:5000], scan.faces) != fewer) > 0.003
