@@ -25,6 +25,7 @@ _MOST_PLANES, _TRIED_PLANES, _PLANE_POINTS = 4, 200, 1000
 _FLATNESS, _LEAST_PLANE_SHARE = 0.015, 0.04
 # A turntable is lower than this share of the person on it, and this much of its rim has nothing on it.
 _HIGHEST_STAND, _LEAST_BARE_SHARE = 0.3, 0.6
+_LEAST_PASSING = 3
 
 _NEIGHBOURS, _LONELY, _USUAL_POINTS = 6, 0.18, 5000
 _APART, _PIECE_POINTS = 0.6, 400
@@ -141,13 +142,17 @@ def _above(points: Points, members: Points, tolerance: float) -> Bool[np.ndarray
 def _passes_through(
     across: Float[np.ndarray, "points 2"], height: Float[np.ndarray, "points"], thickness: float
 ) -> bool:
-    """Whether what rises from a plane goes on below it, as legs do beside a crate. The person is 1 tall."""
+    """Whether what rises from a plane goes on below it, as a limb does beside a crate. The person is 1 tall."""
     over, under = ((thickness < side) & (side < thickness + 0.06) for side in (height, -height))
-    if not over.any():
+    under[under] = KDTree(across[over]).query(across[under])[0] < 0.04
+    if under.sum() < _LEAST_PASSING:
         return False
-    depths = height[under][KDTree(across[over]).query(across[under])[0] < 0.02]
-    # The underside of a thin turntable is all at one depth.
-    return bool(len(depths) > 0.3 * over.sum() and depths.std() > 0.008)
+    # A turntable's own side lies under the edge of its top, where the plane's points are still dense.
+    on_plane = KDTree(across[np.abs(height) < thickness])
+    usual, around = (on_plane.query(places, [20])[0][:, 0] for places in (on_plane.data[:100], across[under]))
+    depths = height[under][around > 2 * np.median(usual)]
+    # The floor under a thin one is all at one depth.
+    return bool(len(depths) >= _LEAST_PASSING and depths.std() > 0.008)
 
 
 def _without_lonely(points: Points) -> Points:

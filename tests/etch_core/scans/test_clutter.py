@@ -44,14 +44,15 @@ def floor(side, height=0.0):
     return sheet([-side / 2, height, -side / 2], [side, 0, 0], [0, 0, side])
 
 
-def turntable():
-    return mesh_of(trimesh.creation.cylinder(0.45, segment=[[0, -0.12, 0], [0, 0, 0]]))
+def turntable(x=0.0):
+    return mesh_of(trimesh.creation.cylinder(0.45, segment=[[x, -0.12, 0], [x, 0, 0]]))
 
 
 SURROUNDINGS = {
     "small floor": lambda: [floor(0.9)],
     "wide floor": lambda: [floor(6)],
     "turntable": lambda: [turntable()],
+    "a foot on a turntable's rim": lambda: [turntable(0.36)],
     "turntable on a floor": lambda: [turntable(), floor(2.5, -0.12)],
     "floor and wall": lambda: [floor(2.4), sheet([-1.2, 0, -1.2], [2.4, 0, 0], [0, 2.2, 0])],
     "low crate apart": lambda: [box([0.8, 0, -0.3], [1.4, 0.2, 0.3])],
@@ -99,6 +100,13 @@ def test_ten_times_the_points_take_no_more_memory():
     small = min(peak_bytes(300_000) for _ in range(2))  # The first call also loads the kernels.
 
     assert peak_bytes(3_000_000) < 1.2 * small
+
+
+@pytest.mark.parametrize("side_x", [0.15, 0.2, 0.25])
+def test_an_arm_is_not_cut_off_by_the_plane_of_a_crates_side(side_x):
+    found = sort_scan(join([standing(), box([side_x - 0.45, 0, 0.5], [side_x, 0.45, 1.2])]), 5000)
+
+    assert KDTree(found.person).query(standing().vertices)[0].max() < 0.07
 
 
 def test_a_closed_hem_is_no_floor():
