@@ -19,6 +19,8 @@ from etch_core.scans.units import METRES_PER_UNIT, Units, likely_units
 
 # How much surer the network has to be of an estimated scale, and of a person with a piece that lies apart.
 _ESTIMATE_HANDICAP, _JOINED_HANDICAP = 1.5, 2.0
+# The fitted stature follows the scale even where the network is unsure, so within this an estimate would gain nothing.
+_ORDINARY_STATURE_M = (1.5, 1.95)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,7 @@ def sight_person(found: Sorted, units: str, network: Network, name: str) -> Sigh
         if tried[-1].is_good:
             break
     else:
-        if units not in METRES_PER_UNIT:
+        if units not in METRES_PER_UNIT and not (tried and min(tried, key=_Trial.unlikeliness).is_ordinary):
             tried.append(_Trial.of(found, "estimated", estimate_metres_per_unit(points, network), network))
     return min(tried, key=_Trial.unlikeliness).sighting
 
@@ -61,7 +63,7 @@ def sight_person(found: Sorted, units: str, network: Network, name: str) -> Sigh
 class _Trial:
     sighting: Sighting
     error_cm: float
-    possible_stature: bool
+    stature_m: float
 
     @classmethod
     def of(cls, found: Sorted, units: Units | Literal["estimated"], metres: float, network: Network) -> "_Trial":
@@ -78,12 +80,16 @@ class _Trial:
                 found, markers = joined, of_both
         stature = stature_m(open_body(), fit_markers(open_body(), markers, max_steps=3).parameters.betas)
         error_cm = sigmas_error_cm(markers, network.error_gain)
-        return cls(Sighting(found, units, metres, markers), error_cm, is_possible_stature(stature))
+        return cls(Sighting(found, units, metres, markers), error_cm, stature)
 
     @property
     def is_good(self) -> bool:
-        return self.possible_stature and self.error_cm <= MAX_EXPECTED_ERROR_CM
+        return is_possible_stature(self.stature_m) and self.error_cm <= MAX_EXPECTED_ERROR_CM
+
+    @property
+    def is_ordinary(self) -> bool:
+        return _ORDINARY_STATURE_M[0] <= self.stature_m <= _ORDINARY_STATURE_M[1]
 
     def unlikeliness(self) -> tuple[bool, float]:
         handicap = _ESTIMATE_HANDICAP if self.sighting.units == "estimated" else 1
-        return not self.possible_stature, handicap * self.error_cm
+        return not is_possible_stature(self.stature_m), handicap * self.error_cm

@@ -1,5 +1,6 @@
 import re
 from functools import cache
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from etch_core.body.model import BodyParameters, open_body
 from etch_core.body.posing import pose_body
 from etch_core.datasets.synthetic.people import dressed_person
 from etch_core.errors import InputError
+from etch_core.fitting import sighting
 from etch_core.fitting.company import is_pair
 from etch_core.fitting.scan import network_for
 from etch_core.mesh import Mesh, lengths
@@ -72,6 +74,18 @@ def test_a_scale_that_is_no_unit_is_estimated_and_said_to_be(factor, units):
     assert f"Units: estimated, {1 / fit.scale:.4g} m each" in fit.message
     assert 100 * lengths(fit.mesh.vertices / factor - person(1).body.mesh.vertices).mean() < 1.8
     assert np.allclose(fit.scale * pose_body(open_body(), fit.parameters).mesh.vertices, fit.mesh.vertices)
+
+
+@pytest.mark.parametrize(("factor", "units"), [(1, "m"), (0.6, "estimated")])
+def test_doubt_alone_starts_no_search_for_the_scale(factor, units, monkeypatch):
+    body, _ = thighs_hidden()
+    found, network = sort_scan(Mesh(factor * body.vertices, body.faces), 5000), network_for(None)
+    searched = Mock(return_value=1 / factor)
+    monkeypatch.setattr(sighting, "estimate_metres_per_unit", searched)
+    monkeypatch.setattr(sighting, "MAX_EXPECTED_ERROR_CM", 0)
+
+    assert sighting.sight_person(found, "auto", network, "scan").units == units
+    assert searched.called == (units == "estimated")
 
 
 def test_thick_clothes_do_not_make_a_large_body():
