@@ -45,21 +45,21 @@ def fit_hand(
         return None
     hand = Hand(layout, rig, seen)
     before = hand.unknowns(fit.pose[layout.joints[1:]])
-    fitted = _articulate(hand, before)
+    capsules = tried_capsules(layout, rig.template, rig.joints)
+    fitted = _articulate(hand, capsules, before)
     merit_m2 = _merit_m2(hand, fitted)
     change = np.interp(merit_m2, _BELIEVED_M2, [0, 1]) * (fitted - before)
     doubt = np.interp(merit_m2, _CONVINCING_M2, [1, 0]) * np.interp(sigma_m, _UNSURE_M, [0, 1])
     for twist in _TWISTS if doubt else ():
-        rival = _articulate(hand, _twisted(hand, before, twist))
+        rival = _articulate(hand, capsules, _twisted(hand, before, twist))
         change += doubt * np.interp(_merit_m2(hand, rival), _CONVINCING_M2, [0, 1]) * (rival - before - change)
     if not change.any():
         return None
     return HandFit(layout, hand.pose(before + change)[1:], wrist + hand.posed(before + change).markers @ axes.T)
 
 
-def _articulate(hand: Hand, start: Unknowns) -> Unknowns:
+def _articulate(hand: Hand, capsules: Float[np.ndarray, "5 poses 3 7"], start: Unknowns) -> Unknowns:
     layout, seen, unknowns = hand.layout, hand.seen, start.copy()
-    capsules = tried_capsules(layout, hand.rig.template, hand.rig.joints)
     palm = np.flatnonzero(layout.face_weights[:, 0] > 0.5)
     for widths_m in _ROUNDS_M:
         posed = hand.posed(unknowns)
