@@ -117,7 +117,9 @@ def _people(fits: Sequence[SavedFit], numbered: bool) -> list[list[SavedFit]]:
     same_shape = defaultdict(list)
     for fit in fits:
         same_shape[fit.body_model_hash, fit.parameters.betas.tobytes()].append(fit)
-    if len(same_shape) < len(fits) or len(fits) < 2 or not numbered:
+    # So do two copies of one scan, as a held frame gives. But their pose is the same too.
+    was_one_take = any(len({fit.parameters.pose.tobytes() for fit in own}) > 1 for own in same_shape.values())
+    if was_one_take or len(fits) < 2 or not numbered:
         return list(same_shape.values())
     betas = np.array([fit.parameters.betas[:10] for fit in fits])
     steps = lengths(np.diff(betas, axis=0)) > _OTHER_PERSON

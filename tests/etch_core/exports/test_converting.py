@@ -108,8 +108,8 @@ def test_single_fits_of_one_person_are_a_take_and_those_of_several_people_are_no
         assert lengths(played - pose_body(model, bodies[stem]).mesh.vertices).max() < 0.0011
 
 
-def slots_of_takes(folder, shapes):
-    bodies = {f"{frame:03}": moving(open_body(), 0, betas) for frame, betas in enumerate(shapes)}
+def slots_of_takes(folder, shapes, moments=range(10)):
+    bodies = {f"{frame:03}": moving(open_body(), moments[frame], betas) for frame, betas in enumerate(shapes)}
     takes = read_takes(Tree(str(write_fits(folder, open_body(), bodies))))
     return sorted([row and int(row.scan[-7:-4]) for row in take.rows] for take in takes)
 
@@ -124,6 +124,12 @@ def test_numbered_scans_are_cut_where_the_person_changes_but_not_at_one_odd_fit(
 
 def test_a_frame_left_over_from_an_earlier_fit_is_not_part_of_the_take(tmp_path):
     assert slots_of_takes(tmp_path, [(1, 0, 0), (1, 0, 0), (1.1, 0, 0), (1, 0, 0)]) == [[0, 1, None, 3], [2]]
+
+
+def test_a_scan_that_is_there_twice_does_not_break_up_its_take(tmp_path):
+    shapes = [(1, 0, 0), (1.1, 0, 0), (1.1, 0, 0), (0.9, 0, 0)]
+
+    assert slots_of_takes(tmp_path, shapes, moments=(0, 1, 1, 2)) == [[0, 1, 2, 3]]
 
 
 def test_another_takes_export_is_not_replaced(tmp_path):
