@@ -11,6 +11,7 @@ from etch_core.evaluation.frame_steps import FRAME_ERRORS, Cells, failed, take_s
 from etch_core.evaluation.metrics import FittedBody
 from etch_core.evaluation.planning import FitJob
 from etch_core.evaluation.results import body_cells, store_fits
+from etch_core.evaluation.runs import REDO, naming_damage
 from etch_core.fitting.body_fit import fit_body
 from etch_core.fitting.dense import chamfer_refined
 from etch_core.fitting.markers import MarkerEstimates
@@ -23,7 +24,8 @@ from etch_core.store.tables import from_parquet
 
 def fit_shard(store: Store, job: FitJob, on_frames: Callable[[int], None], isolated: bool = False) -> str:
     if not store.exists(job.path):
-        inferred = from_parquet(store.read(job.inference.path)).to_pylist()
+        with naming_damage(store, job.inference.path, REDO):
+            inferred = from_parquet(store.read(job.inference.path)).to_pylist()
         steps, shard = {cells["frame_id"]: partial(_fit, store, job, cells) for cells in inferred}, job.inference.shard
         with caller(isolated) as call:
             store_fits(store, job.path, shard, take_steps(store, shard, "fit", steps, call, on_frames))

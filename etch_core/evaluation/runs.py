@@ -15,6 +15,8 @@ from etch_core.errors import InputError
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation
 
+REDO = "Delete it and run again, which makes it anew."
+
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -39,7 +41,7 @@ def read_metrics(store: Store, evaluation: Evaluation) -> pa.Table:
 
 
 @contextmanager
-def naming_damage(store: Store, path: str) -> Iterator[None]:
+def naming_damage(store: Store, path: str, advice: str = "Restore it from a backup.") -> Iterator[None]:
     try:
         yield
     except (OSError, KeyError, UnicodeDecodeError, pa.ArrowException) as error:
@@ -47,7 +49,7 @@ def naming_damage(store: Store, path: str) -> Iterator[None]:
         if getattr(error, "errno", None) not in (None, errno.ENOENT):
             raise
         cause = "missing" if isinstance(error, FileNotFoundError) else "damaged"
-        raise InputError(f"{store.locate(path)} is {cause}. Restore it from a backup.") from error
+        raise InputError(f"{store.locate(path)} is {cause}. {advice}") from error
 
 
 def frame_key(row: Row) -> int:

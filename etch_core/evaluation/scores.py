@@ -12,6 +12,7 @@ from etch_core.evaluation.metrics import METRIC_TITLES
 from etch_core.evaluation.planning import EvaluationPlan
 from etch_core.evaluation.published import benchmark_of
 from etch_core.evaluation.results import METRICS_SCHEMA
+from etch_core.evaluation.runs import REDO, naming_damage
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation, Score, Traits
 from etch_core.store.tables import read_columns, to_parquet
@@ -46,7 +47,7 @@ SUBSETS = {
 
 def score_evaluation(store: Store, plan: EvaluationPlan) -> Evaluation:
     """Stores the per-frame metrics. The record that it returns is not stored yet."""
-    fits = pa.concat_tables(read_columns(store, path, METRICS_SCHEMA.names) for path in plan.fit_files)
+    fits = pa.concat_tables(_read_fits(store, path) for path in plan.fit_files)
     lists = [[own.name for own in plan.id_lists if name in own.frame_ids] for name in fits["frame_id"].to_pylist()]
     table = _with_subsets(fits, plan.dataset.subset_thresholds)
     table = table.append_column("lists", pa.array(lists, pa.list_(pa.string())))
@@ -94,6 +95,11 @@ def score(frames: pd.DataFrame) -> Score:
 def coverage(count: int | None, scored: int) -> str:
     """What must stand beside a mean that lacks some scored frames, as V2V lacks those of another topology."""
     return f"{count:,} of {scored:,} scored frames" if count and count < scored else ""
+
+
+def _read_fits(store: Store, path: str) -> pa.Table:
+    with naming_damage(store, path, REDO):
+        return read_columns(store, path, METRICS_SCHEMA.names)
 
 
 def _notes(plan: EvaluationPlan) -> Iterator[str]:

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from etch_core.body.model import BodyParameters, open_body
 from etch_core.body.posing import pose_body
+from etch_core.errors import InputError
 from tests.etch_core.datasets.toy_source import build_dataset, padded_person, record_model, ref, shifted
 from tests.etch_core.evaluation.oracle import evaluate, plan
 
@@ -63,3 +66,18 @@ def test_a_run_records_how_many_of_its_sequences_were_seen(store):
     record_model(store, "tuned", ["data"])
 
     assert evaluate(store, plan(store, model="tuned", split=("train",), allow_seen=True))[0].seen_sequences == 1
+
+
+@pytest.mark.parametrize("stage", ["inferences", "fits"])
+def test_damaged_work_of_an_earlier_run_is_named_and_made_again_once_deleted(store, stage):
+    build_dataset(store, {ref(): padded_person()})
+    before = evaluate(store)[0]
+    [file] = (Path(store.locate(path)) for path in before.work if path.startswith(stage))
+    store.remove(before.work[-1])
+    file.write_bytes(b"PAR1")
+
+    with pytest.raises(InputError, match=f"{file.name} is damaged. Delete it"):
+        evaluate(store)
+    file.unlink()
+
+    assert evaluate(store)[0].scores["all"].means["v2v_cm"] == before.scores["all"].means["v2v_cm"]
