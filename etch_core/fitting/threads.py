@@ -42,3 +42,10 @@ def one_thread(network: Network) -> Iterator[None]:
                 torch.set_num_threads(_torch_threads)
             if not _fitting:
                 _limit.close()
+
+
+def set_torch_threads(threads: int) -> None:
+    """Also in a fork that was made within `one_thread`, which it never leaves."""
+    global _torch_threads
+    _torch_threads = threads
+    torch.set_num_threads(threads)

@@ -5,13 +5,14 @@ meshed scan by more than a centimetre, it is red. Bare points are dark dots.
 """
 
 import io
+import zlib
 
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
 from etch_core.body.skeleton import JOINT
-from etch_core.jit import kernel
+from etch_core.jit import in_place_kernel
 from etch_core.mesh import Mesh, unit
 
 _HEIGHT_PX = 420
@@ -54,7 +55,7 @@ def picture_png(scan: Mesh, body: Mesh, joints: Float[np.ndarray, "joints 3"]) -
             colours[*at[:, depth < layers[0, 0, *at] + 2 * _POKING_M / pixel_m]] = _DOT
         views.append(colours)
     file = io.BytesIO()
-    Image.fromarray(np.hstack(views)).save(file, "PNG", compress_level=1)
+    Image.fromarray(np.hstack(views)).save(file, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
     return file.getvalue()
 
 
@@ -77,7 +78,7 @@ def _layer(
     return layer
 
 
-@kernel
+@in_place_kernel
 def _draw(
     vertices: Float[np.ndarray, "3 vertices"],
     faces: Int[np.ndarray, "faces 3"],
@@ -85,26 +86,29 @@ def _draw(
 ) -> None:
     """In pixels. What lies behind the viewer, at a depth below zero, is left out."""
     x, y, z, pixels_left = vertices[0], vertices[1], vertices[2], float(_MOST_COVERINGS * layer[0].size)
+    last_row, last_column = layer.shape[1] - 1.0, layer.shape[2] - 1.0
     for face in range(len(faces)):
-        a, b, c = faces[face, 0], faces[face, 1], faces[face, 2]
-        left, right = max(min(x[a], x[b], x[c]), 0.0), min(max(x[a], x[b], x[c]), layer.shape[2] - 1.0)
-        top, bottom = max(min(y[a], y[b], y[c]), 0.0), min(max(y[a], y[b], y[c]), layer.shape[1] - 1.0)
-        if not (left <= right and top <= bottom):
+        a, b, c = np.uint64(faces[face, 0]), np.uint64(faces[face, 1]), np.uint64(faces[face, 2])
+        left, right = np.ceil(max(min(x[a], x[b], x[c]), 0.0)), np.floor(min(max(x[a], x[b], x[c]), last_column))
+        top, bottom = np.ceil(max(min(y[a], y[b], y[c]), 0.0)), np.floor(min(max(y[a], y[b], y[c]), last_row))
+        if not ((left <= right) & (top <= bottom)):
             continue
-        pixels = (right - left) * (bottom - top)
+        pixels = (right - left + 1) * (bottom - top + 1)
         pixels_left -= pixels
         if pixels_left < 0 and pixels > _SMALL_FACE_PX:
             continue
         ux, uy, uz, vx, vy, vz = x[b] - x[a], y[b] - y[a], z[b] - z[a], x[c] - x[a], y[c] - y[a], z[c] - z[a]
         nx, ny, nz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
         light = 0.35 + 0.65 * abs(nx * _LAMP[0] + ny * _LAMP[1] + nz * _LAMP[2]) / np.sqrt(nx * nx + ny * ny + nz * nz)
-        for row in range(int(np.ceil(top)), int(bottom) + 1):
-            for column in range(int(np.ceil(left)), int(right) + 1):
-                dx, dy = column - x[a], row - y[a]
-                u, v = (dx * vy - dy * vx) / nz, (dy * ux - dx * uy) / nz
-                depth = z[a] + u * uz + v * vz
-                if u >= 0 and v >= 0 and u + v <= 1 and 0 <= depth < layer[0, row, column]:
-                    layer[0, row, column], layer[1, row, column] = depth, light
+        # One loop without branches: a face has a pixel or two, so the processor would guess most of them wrong.
+        row, column, ax, ay, az = top, left, x[a], y[a], z[a]
+        for _ in range(int(pixels)):
+            dx, dy, i, j = column - ax, row - ay, np.uint32(row), np.uint32(column)
+            u, v = (dx * vy - dy * vx) / nz, (dy * ux - dx * uy) / nz
+            depth, old_depth, old_light = np.float32(az + u * uz + v * vz), layer[0, i, j], layer[1, i, j]
+            nearer = (u >= 0) & (v >= 0) & (u + v <= 1) & (depth >= 0) & (depth < old_depth)
+            layer[0, i, j], layer[1, i, j] = depth if nearer else old_depth, np.float32(light) if nearer else old_light
+            row, column = row + (column >= right), left if column >= right else column + 1
 
 
 def _shaded(layers: Float[np.ndarray, "2 2 rows columns"], poking: float) -> UInt8[np.ndarray, "rows columns 3"]:

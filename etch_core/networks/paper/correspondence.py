@@ -5,7 +5,6 @@ from functools import lru_cache
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.interpolate import RBFInterpolator
 
 from etch_core.body.model import BodyModel, BodyParameters, open_body
 from etch_core.fitting.dense import landmarks_of, pooled, with_even_places
@@ -21,6 +20,8 @@ Points = Float[np.ndarray, "points 3"]
 @lru_cache(maxsize=4)
 def rest_positions(model: BodyModel) -> Float[np.ndarray, "vertices 3"]:
     """Where the model's vertices lie on the open body, by the smooth warp that matches their landmarks."""
+    from scipy.interpolate import RBFInterpolator  # Every fit would wait for this import.
+
     own, common = (body.landmarks.interpolate(body.template) for body in (model, open_body()))
     warp = RBFInterpolator(own, common[: len(own)], kernel="linear", smoothing=1e-6, degree=1)
     return np.asarray(warp(model.template), np.float32)

@@ -4,7 +4,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -75,14 +75,16 @@ def fit(
     def spread(title: str, unit: str, steps: Sequence[Callable[[Fitter], Any]]) -> Generator[Any]:
         if steps:
             with progress(title, len(steps), unit) as advance:
-                for result in processes.run_steps(fitter, steps, useful):
+                for result in attempt(steps):
                     yield result
                     advance(1)
 
     waves: Iterable[Mapping[str, Solved | Failure | None]]
-    waves = solve_takes(group_takes(stems), units, spread) if sequence else [dict.fromkeys(stems)]
     rows: list[outputs.FitRow] = []
-    try:
+    with ExitStack() as stack:
+        attempt = stack.enter_context(processes.pool(fitter, useful))
+        stack.callback(fit_folder.update_table, out, rows)
+        waves = solve_takes(group_takes(stems), units, spread) if sequence else [dict.fromkeys(stems)]
         for wave in waves:
             steps = [partial(fit_folder.write_fit, scan, stems[scan], solved) for scan, solved in wave.items()]
             with closing(spread("Writing" if sequence else "Fitting", "scans", steps)) as results:
@@ -95,8 +97,6 @@ def fit(
                         result = f"{written}, expected error {row.expected_error_cm:.1f} cm"
                         print(f"{row.status:<9} {Path(scan).name} -> {result}. {row.message}")
                     rows.append(row)
-    finally:
-        fit_folder.update_table(out, rows)
     counts = Counter(row.status for row in rows)
     print(f"{counts['ok']} ok, {counts['uncertain']} uncertain, {counts['failed']} failed: {out / TABLE}")
     return int(counts["failed"] > 0)

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -58,10 +59,14 @@ def test_a_thread_that_starts_during_anothers_fit_does_not_hand_its_limit_on():
         assert [pool.submit(torch.get_num_threads).result() for pool in (other, later)] == [3, 3]
 
 
-@pytest.mark.parametrize(("scans", "megabytes", "workers"), [(1, 900, 1), (10, 1, 1), (30, 1, 16), (3, 300, 3)])
-def test_every_core_is_used_once_that_repays_the_start(tmp_path, monkeypatch, scans, megabytes, workers):
+@pytest.mark.parametrize(
+    ("forks", "scans", "megabytes", "workers"),
+    [(False, 1, 900, 1), (False, 10, 1, 1), (False, 30, 1, 16), (False, 3, 300, 3), (True, 2, 1, 1), (True, 10, 1, 10)],
+)
+def test_every_core_is_used_once_that_repays_the_start(tmp_path, monkeypatch, forks, scans, megabytes, workers):
+    monkeypatch.setattr(processes, "_CAN_FORK", forks)
     monkeypatch.setattr(processes.joblib, "cpu_count", lambda: 16)
-    monkeypatch.setattr(processes.os, "sysconf", lambda _: 1 << 19)
+    monkeypatch.setattr(processes.psutil, "virtual_memory", lambda: SimpleNamespace(total=1 << 38))
     with (tmp_path / "scan.ply").open("wb") as file:
         file.truncate(megabytes * 10**6)
 
