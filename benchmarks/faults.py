@@ -300,7 +300,7 @@ def services(root: Path) -> Iterator[tuple[Client, ExitStack, str]]:
     from etch_flows import tether
     from etch_flows.cluster import local_cluster
     from etch_flows.resources import Resources
-    from etch_flows.server import start_server
+    from etch_flows.server_process import start_server
     from etch_tasks.orchestrator import PREFECT_API_URL, temporary_settings
 
     class Recorder(WorkerPlugin):  # type: ignore[misc]

@@ -56,3 +56,9 @@ def test_a_command_imports_only_what_it_needs(arguments, unwanted):
 
     assert "Usage: etch" in result.stdout
     assert set(result.stderr.split()) & (unwanted | ORCHESTRATORS) == set()
+
+
+def test_a_flow_leaves_torch_to_its_workers():
+    script = "import sys, etch_flows.refresh, etch_flows.study; sys.exit('torch' in sys.modules)"
+
+    subprocess.run([sys.executable, "-c", script], check=True)

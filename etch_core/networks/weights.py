@@ -3,7 +3,6 @@
 import json
 import math
 from dataclasses import asdict
-from importlib.resources import files
 
 import safetensors.torch
 from safetensors import SafetensorError
@@ -13,6 +12,7 @@ from etch_core.errors import InputError
 from etch_core.networks.fast.network import FastNetwork, FastSize
 from etch_core.networks.paper.design import PaperDesign
 from etch_core.networks.paper.network import PaperNetwork
+from etch_core.store.references import SHIPPED_FILE
 
 AnyNetwork = FastNetwork | PaperNetwork
 
@@ -21,7 +21,7 @@ WEIGHTS_FORMAT = 1
 
 
 def shipped_weights() -> bytes:
-    return (files("etch_core") / "assets" / "fast.safetensors").read_bytes()
+    return SHIPPED_FILE.read_bytes()
 
 
 def save_network(network: AnyNetwork) -> bytes:

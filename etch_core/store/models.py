@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from etch_core.errors import InputError
 from etch_core.store.files import Store
 from etch_core.store.records import ModelVersion, Promotion, StoredFile
-from etch_core.store.references import SHIPPED, Reference
+from etch_core.store.references import SHIPPED, SHIPPED_FILE, Reference
 from etch_core.store.versions import decisions, models, promotions
 
 
@@ -20,9 +20,7 @@ class StoredWeights:
 def load_weights(reference: str | None, store_url: str | None = None) -> bytes:
     """No reference, or `shipped`, needs no store. With no URL, the store is `ETCH_STORE` or else `./etch-store`."""
     if reference is None or reference == SHIPPED:
-        from etch_core.networks.weights import shipped_weights  # Imports torch, which listing models does not need.
-
-        return shipped_weights()
+        return SHIPPED_FILE.read_bytes()
     store = Store.open(store_url)
     return store.read_checked(resolve_model(store, reference).weights)
 

@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from importlib.resources import files
 from typing import Literal
 
 from etch_core.errors import InputError
 
 SHIPPED = "shipped"
 """The name of the weights that come with the package."""
+SHIPPED_FILE = files("etch_core") / "assets" / "fast.safetensors"
 
 
 def check_name(name: str) -> str:

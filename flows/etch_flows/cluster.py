@@ -13,9 +13,10 @@ from distributed.deploy import Cluster
 from distributed.system import MEMORY_LIMIT
 
 from etch_core.errors import InputError
-from etch_flows.fork_server import START_METHOD, begin_fork_server
+from etch_flows.fork_server import START_METHOD, begin_fork_server, count_gpus
 from etch_flows.resources import Resources
-from etch_flows.server import begin_temporary_server
+from etch_flows.server_process import begin_temporary_server
+from etch_tasks.orchestrator import PREFECT_API_URL
 
 _WORKER_BYTES = 2 << 30
 _LOCAL_CONFIG = {
@@ -32,6 +33,8 @@ _LOCAL_CONFIG = {
 }
 # Ctrl-C reaches the workers too. The flow stops them, without a traceback from each.
 _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+# A worker that is stopped within a heartbeat would print a traceback. What matters reaches the flow as an error.
+_KEEP_QUIET = "import logging\nlogging.getLogger('distributed.worker').setLevel(logging.CRITICAL)"
 
 
 @contextmanager
@@ -55,14 +58,11 @@ def local_cluster(
     resources: Resources, most_workers: int = CPU_COUNT, worker_for_each_gpu: bool = False
 ) -> Iterator[Cluster]:
     begin_fork_server()
-    begin_temporary_server()
+    if not PREFECT_API_URL.value():
+        begin_temporary_server()
     # On a busy machine it warns of each worker that is slow to exit.
     logging.getLogger("distributed.nanny").setLevel(logging.ERROR)
-    gpus = 0
-    if resources.device != "cpu":
-        import torch
-
-        gpus = torch.cuda.device_count()
+    gpus = 0 if resources.device == "cpu" else count_gpus()
     workers = resources.workers or max(1, min(most_workers, CPU_COUNT, MEMORY_LIMIT // _WORKER_BYTES))
     with (
         dask.config.set(_LOCAL_CONFIG),
@@ -74,7 +74,7 @@ def local_cluster(
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             # Dask would give each worker an equal share, and kill the one that trains for using more.
             memory_limit=0,
-            preload=[_IGNORE_INTERRUPTS],
+            preload=[_IGNORE_INTERRUPTS, _KEEP_QUIET],
             silence_logs=logging.CRITICAL,
             resources={"CPU": 1},
             # The fork server has the environment of the time when it began.

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from etch_core.store.files import store_url
 from etch_flows.settings_file import FLOWS, Deployment, Settings
-from etch_tasks.orchestrator import NO_TELEMETRY, TAG, get_client
+from etch_tasks.environment import NO_TELEMETRY
+from etch_tasks.orchestrator import TAG, get_client
 
 if TYPE_CHECKING:
     from prefect.deployments.runner import RunnerDeployment

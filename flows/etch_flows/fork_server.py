@@ -2,7 +2,8 @@
 
 import os
 import sys
-from multiprocessing import forkserver
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import forkserver, get_context
 
 # Elsewhere, the system's libraries do not survive a fork.
 START_METHOD = "forkserver" if sys.platform == "linux" else "spawn"
@@ -25,3 +26,16 @@ def begin_fork_server() -> None:
             os.environ.update(before)
             for name in (ONE_THREAD | same_modules).keys() - before.keys():
                 del os.environ[name]
+
+
+def count_gpus() -> int:
+    """As a worker would, so that the flow need not import torch."""
+    with ProcessPoolExecutor(1, get_context(START_METHOD)) as process:
+        return process.submit(_count_gpus, dict(os.environ)).result()
+
+
+def _count_gpus(environment: dict[str, str]) -> int:
+    os.environ.update(environment)
+    import torch
+
+    return torch.cuda.device_count()

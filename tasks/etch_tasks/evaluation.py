@@ -1,5 +1,4 @@
 from etch_core.evaluation.fitting import fit_shard
-from etch_core.evaluation.inference import infer_shard
 from etch_core.evaluation.planning import EvaluationPlan, FitJob, InferenceJob, ScoringJob
 from etch_core.evaluation.predictions import score_shard
 from etch_core.evaluation.scores import score_evaluation
@@ -13,6 +12,8 @@ from etch_tasks.progress import Reporter
 
 @stage
 def infer(store: Store, job: InferenceJob, advance: Reporter, device: Device, isolated: bool = False) -> str:
+    from etch_core.evaluation.inference import infer_shard  # The flow that hands this out needs no torch.
+
     return store.locate(infer_shard(store, job, advance, choose_device(device), isolated))
 
 

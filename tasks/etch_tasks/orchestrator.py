@@ -8,13 +8,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from etch_core.store.outages import is_outage
 from etch_core.store.records import FLOW_RUN_FINDERS, FlowRun
+from etch_tasks.environment import DEFAULTS
 
-NO_TELEMETRY = {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-}
-for _name, _value in (NO_TELEMETRY | {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING"}).items():
+for _name, _value in DEFAULTS.items():
     os.environ.setdefault(_name, _value)
 
 from prefect import Flow, Task, get_client, get_run_logger, tags, task  # noqa: E402
@@ -29,9 +25,9 @@ from prefect.utilities.annotations import quote  # noqa: E402
 from prefect_dask.task_runners import DaskTaskRunner  # noqa: E402
 
 __all__ = [
-    "NO_TELEMETRY", "PREFECT_API_URL", "PREFECT_HOME", "PREFECT_UI_URL", "TAG", "Crashed", "DaskTaskRunner", "Flow",
-    "Sealed", "TagsContext", "Task", "create_markdown_artifact", "emit_event", "get_client", "get_run_logger", "stage",
-    "tags", "temporary_settings",
+    "PREFECT_API_URL", "PREFECT_HOME", "PREFECT_UI_URL", "TAG", "Crashed", "DaskTaskRunner", "Flow", "Sealed",
+    "TagsContext", "Task", "create_markdown_artifact", "emit_event", "get_client", "get_run_logger", "stage", "tags",
+    "temporary_settings",
 ]  # fmt: skip
 
 TAG = "etch"

@@ -5,7 +5,7 @@ from etch_core.store.files import Store
 from etch_core.store.lineage import TrainingSettings
 from etch_core.store.references import SHIPPED
 from etch_flows.commands.output import evaluation_summary
-from etch_flows.commands.stages import Place, print_preprocessed
+from etch_flows.commands.stages import Place, begin_helpers, print_preprocessed
 from etch_flows.resources import LOCAL
 
 _DATASET, _MODEL = "demo", "demo-tuned"
@@ -22,6 +22,7 @@ def demo(*, frames: int = 128, minutes: float = 0.4, place: Place = LOCAL) -> No
     minutes
         How long to fine-tune.
     """
+    begin_helpers(place)
     from etch_flows.cluster import shared_cluster
     from etch_flows.evaluate import evaluate
     from etch_flows.preprocess import preprocess

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 SettingsFile = Annotated[Path | None, Parameter(help="The settings file. By default ./etch.toml, if there is one.")]
 Port = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=65_535))]
-_POLL_S = 2
+_POLL_S = 1
 
 
 def serve(
@@ -37,7 +37,7 @@ def serve(
         The port of the dashboard, on 127.0.0.1.
     """
     from etch_flows.cluster import shared_cluster
-    from etch_flows.server import start_server
+    from etch_flows.server_process import start_server
     from etch_flows.settings_file import read_settings
     from etch_tasks.orchestrator import PREFECT_API_URL, temporary_settings
 

@@ -13,7 +13,9 @@ from etch_core.store.models import promoted_version
 from etch_core.store.records import ModelVersion
 from etch_core.store.references import SHIPPED
 from etch_flows.commands.output import dataset_summary, print_evaluation, print_some
+from etch_flows.fork_server import begin_fork_server
 from etch_flows.resources import LOCAL, Resources
+from etch_flows.server_process import begin_temporary_server
 
 if TYPE_CHECKING:
     from etch_flows.preprocess import Preprocessed
@@ -48,6 +50,7 @@ def preprocess(
 
         rehearse(name, settings, selection, place)
     else:
+        begin_helpers(place)
         from etch_flows.preprocess import preprocess
 
         print_preprocessed(preprocess(name, settings, selection, place))
@@ -67,6 +70,7 @@ def train(
     name
         The model to create or add a version to.
     """
+    begin_helpers(place)
     from etch_flows.train import train
 
     print_trained(Store.open(place.store), train(name, list(datasets), settings, place))
@@ -94,6 +98,7 @@ def evaluate(
     name
         What to call that method. By default it is told from the files, or is the folder's name.
     """
+    begin_helpers(place)
     from etch_flows.evaluate import evaluate
 
     store, predictions = Store.open(place.store), predictions and absolute_url(predictions)
@@ -125,6 +130,7 @@ def refresh(
     retrain_share
         Retrain once this share of the training frames is new since the last attempt.
     """
+    begin_temporary_server()
     from etch_flows.refresh import refresh
 
     training = TrainingSettings(start=start, minutes=minutes)
@@ -142,6 +148,13 @@ def refresh(
         print_evaluation(store, refreshed.evaluation)
     else:
         print("No val frames to evaluate.")
+
+
+def begin_helpers(place: Resources) -> None:
+    """They start while this process imports its flow."""
+    begin_temporary_server()
+    if place.is_local():
+        begin_fork_server()
 
 
 def print_preprocessed(result: "Preprocessed") -> None:

@@ -7,7 +7,7 @@ from cyclopts import Parameter, validators
 
 from etch_core.datasets.selection import EVERY_FRAME
 from etch_core.errors import InputError
-from etch_flows.commands.stages import Frames, Place
+from etch_flows.commands.stages import Frames, Place, begin_helpers
 from etch_flows.resources import LOCAL
 
 
@@ -29,6 +29,7 @@ def study(
     seeds
         Train every variant with this many seeds, and not with the study's own number.
     """
+    begin_helpers(place)
     from etch_core.studies.definition import SHIPPED_STUDIES, Study
     from etch_flows.settings_file import explained, read_toml
     from etch_flows.study import study

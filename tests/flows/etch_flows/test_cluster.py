@@ -30,6 +30,15 @@ def test_a_server_that_does_not_answer_is_named():
             evaluate("any")
 
 
+def test_a_server_begun_in_case_ends_at_once_if_a_settings_file_names_another(tmp_path):
+    (tmp_path / "prefect.toml").write_text('[api]\nurl = "http://127.0.0.1:1/api"')
+    script = "from etch_flows import server_process as s; s.begin_temporary_server(); print(s._begun[0][1].wait(100))"
+    environment = os.environ | {"PREFECT_HOME": str(tmp_path / "home")}
+
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment) == b"0\n"
+    assert list(tmp_path.rglob("*.db")) == []
+
+
 def test_a_script_starts_its_own_server_and_cluster_on_loopback_and_stops_them(tmp_path):
     write_folder(tmp_path, {("ann", "walk"): [1]}, truth=())
     (tmp_path / "script.py").write_text(SCRIPT)
@@ -46,7 +55,7 @@ def test_a_script_starts_its_own_server_and_cluster_on_loopback_and_stops_them(t
                 children.update(family := script.children(recursive=True))
                 for process in [script, *family]:
                     listening.update(link.laddr for link in process.net_connections() if link.status == "LISTEN")
-                    if "etch_flows.server:_serve" in process.cmdline():
+                    if "etch_flows.server_process:_serve" in process.cmdline():
                         servers[process.pid] = process.environ()
                         assert os.getpgid(process.pid) != os.getpgid(script.pid), "Ctrl-C must stop the flow first"
             time.sleep(0.1)

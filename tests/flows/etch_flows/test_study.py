@@ -2,7 +2,6 @@ import re
 
 import pandas as pd
 import pytest
-import torch
 
 from etch_core.networks.paper.design import PaperDesign
 from etch_core.networks.weights import load_network
@@ -92,7 +91,7 @@ def test_a_faulty_study_is_explained(etch, tmp_path, text, message):
 
 
 def test_each_gpu_can_have_a_worker_of_its_own(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("etch_flows.cluster.count_gpus", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
 
     def seen(dask_worker):

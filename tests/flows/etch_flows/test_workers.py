@@ -105,7 +105,7 @@ def test_only_a_cluster_class_is_started(name, message):
 
 
 def test_a_machine_with_gpus_gets_a_worker_for_them_and_a_deadly_frame_is_set_aside(store, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr("etch_flows.cluster.count_gpus", lambda: 2)
     frames = [ref(index=index) for index in range(3)] + [ref("bob")]
     plans = plan_shards(frames, Recipe("folder", ShardSettings(points=300, method=1), ()), None, ())
 

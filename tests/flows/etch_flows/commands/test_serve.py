@@ -15,7 +15,8 @@ from etch_core.store.records import Decision
 from etch_core.store.versions import datasets
 from etch_flows.alerts import KEPT, REGRESSED, announce
 from etch_flows.server import flow
-from etch_tasks.orchestrator import NO_TELEMETRY, PREFECT_API_URL, temporary_settings
+from etch_tasks.environment import NO_TELEMETRY
+from etch_tasks.orchestrator import PREFECT_API_URL, temporary_settings
 from tests.etch_core.datasets.toy_source import padded_person
 from tests.servers import BIN, S3_SECRET, dask_cluster, free_port, running, wait_for, wait_for_port, webhook
 
