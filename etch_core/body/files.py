@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
-from etch_core.body.model import BodyModel, Gender, open_body
+from etch_core.body.model import BodyModel, Gender, open_body, spelled_gender
 from etch_core.body.parsing import NotABodyModelError, parse_body_model
 from etch_core.body.search import MAX_FOLDER_DEPTH, ModelFile, find_model_files
 from etch_core.errors import InputError
@@ -25,7 +25,7 @@ def load_body_model(location: str | None, gender: Gender | None = None) -> BodyM
     """No location gives the open body. The same object comes back for as long as its file is unchanged."""
     if location is None:
         return open_body()
-    return _load_one(location, find_model_files(location), gender)
+    return _load_one(location, find_model_files(location), _checked(gender))
 
 
 def load_body_models(location: str | None) -> dict[Gender, BodyModel]:
@@ -39,7 +39,7 @@ def choose_gender(
     models: Mapping[Gender, BodyModel], gender: Gender | None, origin: str = "The body model"
 ) -> BodyModel:
     """With no gender asked: the neutral model, or else the only one."""
-    if (wanted := gender or "neutral") in models:
+    if (wanted := _checked(gender) or "neutral") in models:
         return models[wanted]
     first = next(iter(models.values()))
     if first.model_type == "open" or (gender is None and len(models) == 1):
@@ -49,6 +49,13 @@ def choose_gender(
         "Ask for a gender that it has (with --gender, or in the --table of a folder source), "
         f"or give --body-model a folder or download with the {wanted} one."
     )
+
+
+def _checked(gender: str | None) -> Gender | None:
+    """Python callers pass any text, and a model whose file names no gender would keep it as its own."""
+    if gender and not spelled_gender(gender):
+        raise InputError(f"The gender is {gender!r}. Give female, male or neutral.")
+    return spelled_gender(gender or "")
 
 
 @lru_cache(maxsize=6)

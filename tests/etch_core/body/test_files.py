@@ -129,6 +129,15 @@ def test_without_a_model_the_error_names_the_place_the_accepted_files_and_the_si
         assert part in str(raised.value)
 
 
+def test_a_gender_may_be_spelled_as_in_a_table_and_an_unknown_one_is_refused(tmp_path):
+    file = str(write_files(tmp_path, {"smpl.npz": smpl_like_body("female").to_npz()}) / "smpl.npz")
+
+    assert load_body_model(file, "F") is load_body_model(file, "female")
+    assert choose_gender({"male": smpl_like_body("male")}, "Male").gender == "male"
+    with pytest.raises(InputError, match="The gender is 'unknown'"):
+        load_body_model(file, "unknown")
+
+
 @pytest.mark.parametrize("as_archive", [False, True])
 def test_a_model_is_loaded_once_until_its_file_changes(tmp_path, as_archive):
     def publish(gender):
