@@ -4,10 +4,11 @@ Each scan has a receipt, hidden in the output folder, which claims its output na
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from etch_core.body.files import load_body_model
 from etch_core.body.model import Gender
@@ -94,7 +95,7 @@ def plan_batch(store: Store, scans: str, out: str, settings: FitSettings) -> tup
     batch = Batch(Tree(scans.rstrip("/")), Tree(out.rstrip("/")), weights, body, settings.units, settings.sequence)
     batch.scans.require_mounted()
     receipts = {receipt.scan: receipt for receipt in _read_receipts(batch.out)}
-    if not receipts and batch.out.has(TABLE):
+    if not (receipts or batch.out.names(_RECEIPTS)) and batch.out.has(TABLE):
         raise InputError(f"{batch.out.locate(TABLE)} was not written by this flow. Choose another folder.")
     present = batch.out.files("", SUFFIXES)
     stems = {scan: receipt.stem for scan, receipt in receipts.items() if receipt.owns_its_name(present)}
@@ -186,7 +187,11 @@ def _read_receipts(out: Tree) -> list[Receipt]:
     paths = [out.locate(f"{_RECEIPTS}/{name}") for name in out.files(_RECEIPTS, (".json",))]
     # Unlike `cat`, this takes no path for a pattern, and it also fetches from S3 concurrently.
     contents = filesystem(out.url).cat_ranges(paths, None, None) if paths else []
+    receipts = []
     for content in contents:
         if isinstance(content, Exception):
             raise content
-    return list(map(Receipt.model_validate_json, contents))
+        # The scan of a damaged receipt is fitted again, which replaces it.
+        with suppress(ValidationError):
+            receipts.append(Receipt.model_validate_json(content))
+    return receipts

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from etch_core.errors import InputError
-from etch_core.fitting.batch import FitSettings, fit_scans, plan_batch
+from etch_core.fitting.batch import FitSettings, fit_scans, plan_batch, write_table
 from etch_core.mesh import Mesh
 from etch_core.scans.reading import read_scan
 from etch_core.scans.writing import ply_bytes
@@ -87,6 +87,23 @@ def test_a_scan_saved_under_a_fits_name_is_a_scan(store, tmp_path, first_is_good
 
     assert {"a.npy", "a.ply"} <= set(fit_all("m"))
     assert (scans / "a.ply").read_bytes() == mine
+
+
+def test_a_scan_whose_receipt_is_damaged_is_fitted_again_under_its_name(store, tmp_path):
+    scans, out = tmp_path / "scans", tmp_path / "out"
+    scans.mkdir()
+    (scans / "a.ply").write_bytes(ply_bytes(padded_person().scan))
+
+    def fitted():
+        batch, todo, found = plan_batch(store, str(scans), str(out), FitSettings())
+        rows = fit_scans(store, batch, [(claim, None) for claim in todo], lambda _: None)
+        write_table(batch, found)
+        return [row.output for row in rows]
+
+    fitted()
+    next(out.glob(".etch/*.json")).write_bytes(b"")
+
+    assert [fitted(), fitted()] == [[str(out / "a.ply")], []]
 
 
 def test_a_fit_that_no_receipt_claims_is_not_a_scan(store, etch, tmp_path):
