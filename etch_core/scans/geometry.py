@@ -28,6 +28,8 @@ def cut_off(evidence: str) -> InputError:
 
 
 def finite_rows(points: Float[np.ndarray, "points 3"]) -> np.ndarray:
+    if points.size and -_MAX_COORDINATE < points.min() <= points.max() < _MAX_COORDINATE:
+        return np.ones(len(points), bool)
     finite = (points > -_MAX_COORDINATE) & (points < _MAX_COORDINATE)
     return np.asarray(finite[:, 0] & finite[:, 1] & finite[:, 2])
 
@@ -53,7 +55,7 @@ class MeshBuilder:
         self._points.extend(np.ascontiguousarray(points, np.float64).data)
 
     def add_columns(self, columns: Iterable[Real[np.ndarray, "points"]]) -> None:
-        self.add_points(np.stack(list(columns), axis=1))
+        self.add_points(np.stack(list(columns), axis=1, dtype=np.float64))
 
     def add_polygons(self, corners: Real[np.ndarray, "corners"], sizes: Int[np.ndarray, "polygons"]) -> None:
         self.add_triangles(_fans(_vertex_numbers(corners), sizes.astype(np.int64, copy=False)))

@@ -121,8 +121,10 @@ def _add_primitive(
         del corners
         # A mirroring transform turns the faces inside out.
         builder.add_triangles(triangles[:, ::-1] if np.linalg.det(transform) < 0 else triangles)
-    points = document.array(positions, 3) @ transform[:3, :3].T
-    points += transform[:3, 3]
+    points = document.array(positions, 3)
+    if (transform != np.eye(4)).any():
+        points = points @ transform[:3, :3].T
+        points += transform[:3, 3]
     builder.add_points(points)
 
 

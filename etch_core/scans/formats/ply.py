@@ -127,7 +127,7 @@ def _ragged_blocks(
     parts = element.properties
     layout = np.array([(part.count_bytes, part.type.itemsize) for part in parts])
     corner_list = next((i for i, p in enumerate(parts) if element.name == "face" and p.name in _CORNER_LISTS), -1)
-    left = element.count
+    left = element.count - (_read_triangles(file, element, builder) if element.name == "face" else 0)
     while left:
         data = np.frombuffer(file.read(BLOCK_BYTES), np.uint8)
         used, scalar_bytes, corner_bytes, sizes = _unpack(data, min(left, len(data)), layout, corner_list, big_endian)
@@ -142,6 +142,26 @@ def _ragged_blocks(
         if corner_list >= 0:
             builder.add_polygons(corner_bytes.view(parts[corner_list].type), sizes)
         yield np.ndarray(len(sizes), scalars, scalar_bytes)
+
+
+def _read_triangles(file: IO[bytes], faces: _Element, builder: MeshBuilder) -> int:
+    """Reads blocks while they hold only triangles, whose records have one size. Returns how many faces that was."""
+    [corners, *others] = faces.properties
+    if not (corners.name in _CORNER_LISTS and corners.count_bytes == 1) or any(p.count_bytes for p in others):
+        return 0
+    # Copying a face's corners as one item is several times as quick as copying three.
+    sizes = {"corners": 3 * corners.type.itemsize, "others": sum(p.type.itemsize for p in others)}
+    record, done = np.dtype([("count", "u1"), *((name, f"V{size}") for name, size in sizes.items())]), 0
+    while done < faces.count:
+        data = file.read(min(BLOCK_BYTES, (faces.count - done) * record.itemsize))
+        records = np.frombuffer(data, record, len(data) // record.itemsize)
+        taken = len(records) if (records["count"] == 3).all() else 0
+        file.seek(taken * record.itemsize - len(data), os.SEEK_CUR)
+        if not taken:
+            break
+        builder.add_triangles(records["corners"].copy().view(corners.type).reshape(-1, 3))
+        done += taken
+    return done
 
 
 @kernel

@@ -260,3 +260,20 @@ def test_point_numbers_with_gaps_are_not_coordinates():
     rows = "".join(f"{number},{0.5 * x},1.5,2.5\n" for x, number in enumerate((1, 2, 5, 6, 9)))
 
     np.testing.assert_array_equal(parse_scan(rows.encode(), "x.xyz").vertices, [[0.5 * x, 1.5, 2.5] for x in range(5)])
+
+
+@pytest.mark.parametrize(("encoding", "order"), [("little", "<"), ("big", ">")])
+def test_a_quad_after_many_blocks_of_coloured_triangles_is_read_in_its_place(encoding, order):
+    triangles = np.zeros(250_000, [("count", "u1"), ("corners", f"{order}u2", 3), ("colour", "u1", 3)])
+    triangles["count"], triangles["corners"] = 3, np.random.default_rng(0).integers(4, size=(len(triangles), 3))
+    header = (
+        f"ply\nformat binary_{encoding}_endian 1.0\nelement face {len(triangles) + 2}\n"
+        "property list uchar ushort vertex_indices\nproperty uchar red\nproperty uchar green\nproperty uchar blue\n"
+        "element vertex 4\nproperty uchar x\nproperty uchar y\nproperty uchar z\nend_header\n"
+    )
+    quad = b"\4" + np.arange(4, dtype=f"{order}u2").tobytes() + b"\3\3\3"
+    scan = parse_scan(header.encode() + triangles.tobytes() + quad + triangles[0].tobytes() + bytes(range(12)), "a.ply")
+
+    corners = triangles["corners"]
+    np.testing.assert_array_equal(scan.faces, np.vstack([corners, [[0, 1, 2], [0, 2, 3]], corners[:1]]))
+    np.testing.assert_array_equal(scan.vertices.ravel(), range(12))
