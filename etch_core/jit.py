@@ -3,9 +3,11 @@
 import hashlib
 import inspect
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import TypeVar, cast
 
 import numba
@@ -16,6 +18,8 @@ Function = TypeVar("Function", bound=Callable[..., object])
 # Everything in `fastmath` but the promise of no NaN or infinity, which kernels use as sentinels.
 _MATHS = {"fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}, "error_model": "numpy"}
 SUBROUTINE = {"_nrt": False, "no_cfunc_wrapper": True, **_MATHS}
+# Two versions that share a cache, as containers may, must not take turns to empty it.
+_KEPT_S = 7 * 24 * 3600
 
 
 def kernel(function: Function, *, allocates: bool = True) -> Function:
@@ -23,9 +27,18 @@ def kernel(function: Function, *, allocates: bool = True) -> Function:
     # Without the source, or where neither the package nor the home folder can be written, each process compiles anew.
     with suppress(OSError, RuntimeError):
         # Numba notices a change only in the kernel's own file. The name makes it notice one in what the kernel calls.
-        function.__qualname__ += f"_{_source_digest(function.__module__)}"
+        function.__qualname__ += f"_{(digest := _source_digest(function.__module__))}"
         compiled.enable_caching()
+        _remove_stale(Path(compiled.stats.cache_path), Path(inspect.getfile(function)).stem, digest)
     return cast(Function, compiled)
+
+
+@cache
+def _remove_stale(folder: Path, module: str, digest: str) -> None:
+    """What other versions of a module compiled. One that is still in use finds its files gone, and compiles again."""
+    for path in folder.glob(f"{module}.*.nb[ic]"):
+        if f"_{digest}-" not in path.name and path.stat().st_mtime < time.time() - _KEPT_S:
+            path.unlink(missing_ok=True)
 
 
 @cache

@@ -1,5 +1,7 @@
+import os
 import sys
 from importlib import import_module
+from pathlib import Path
 
 from etch_core.jit import kernel
 
@@ -9,7 +11,7 @@ def test_a_kernel_runs_where_it_has_no_place_for_its_cache():
     assert kernel(eval("lambda value: 2 * value"))(21) == 42
 
 
-def test_a_kernel_is_cached_until_a_subroutine_in_another_file_changes(tmp_path, monkeypatch):
+def test_a_kernel_is_cached_until_a_subroutine_in_another_file_changes_and_old_versions_go(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (folder := tmp_path / "two_files").mkdir()
     (folder / "outer.py").write_text(
@@ -26,3 +28,12 @@ def test_a_kernel_is_cached_until_a_subroutine_in_another_file_changes(tmp_path,
         return whole(), len(whole.stats.cache_hits)
 
     assert [in_a_new_process(value) for value in (1, 1, 22)] == [(1, 0), (1, 1), (22, 0)]
+
+    cache = Path(sys.modules["two_files.outer"].whole.stats.cache_path)
+    (other := cache / "outer_too.whole_0-3.py311.nbi").touch()
+    assert in_a_new_process(1) == (1, 1)
+    assert len(list(cache.glob("outer.*.nb?"))) == 4
+    for path in cache.iterdir():
+        os.utime(path, (0, 0))
+    assert in_a_new_process(1) == (1, 1)
+    assert (len(list(cache.glob("outer.*.nb?"))), other.exists()) == (2, True)
