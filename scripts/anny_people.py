@@ -8,7 +8,7 @@ from anny.models.model_data import TopologyConfig
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from etch_core.body.skeleton import FINGERS, JOINT, JOINT_NAMES, PARENTS
+from etch_core.body.skeleton import FINGERS, JOINT, JOINT_NAMES, OFFSET_FROM_BONE_CM, PARENTS
 from etch_core.datasets.synthetic.people import STATURE_RANGE_M
 from etch_core.mesh import Mesh, unit
 
@@ -16,18 +16,14 @@ _BMI_RANGE = (15.0, 48.0)
 _Z_UP_TO_Y_UP = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
 _FINGER_NUMBER = {"thumb": 1, "index": 2, "middle": 3, "ring": 4, "pinky": 5}
 
-# A joint is the mean of these bones' heads, moved by so many centimetres (outward, up, forward) on a person of 1.8 m.
-_JOINT_PLACEMENT = {
-    "pelvis": (("root", "spine04"), (0, -1.8, 5.5)), "spine1": (("spine03",), (0, -0.4, 2.6)),
-    "spine2": (("spine02",), (0, 6.3, 6.3)), "spine3": (("spine01",), (0, -2.7, 7.7)),
-    "neck": (("neck01",), (0, -3.5, 0)), "head": (("neck03",), (0, -1.8, 3.9)),
-    "hip": (("upperleg01",), (-6.1, -5.0, 3.1)), "knee": (("lowerleg01",), (1.3, -2.3, 0.3)),
-    "ankle": (("foot",), (0, 4.3, 1.0)), "foot": (("toe3-1",), (0, 1.0, -2.6)),
-    "collar": (("clavicle",), (5.8, -4.9, -0.8)), "shoulder": (("upperarm01",), (1.8, 0.9, -2.8)),
-    "elbow": (("lowerarm01",), (0.7, -0.3, 1.0)), "wrist": (("wrist",), (1.4, -0.3, -1.0)),
+# A joint is the mean of these bones' heads, moved by its `OFFSET_FROM_BONE_CM`.
+_JOINT_BONES = {
+    "pelvis": ("root", "spine04"), "spine1": ("spine03",), "spine2": ("spine02",), "spine3": ("spine01",),
+    "neck": ("neck01",), "head": ("neck03",), "hip": ("upperleg01",), "knee": ("lowerleg01",), "ankle": ("foot",),
+    "foot": ("toe3-1",), "collar": ("clavicle",), "shoulder": ("upperarm01",), "elbow": ("lowerarm01",),
+    "wrist": ("wrist",),
 } | {
-    f"{finger}{link}": ((f"finger{_FINGER_NUMBER[finger]}-{link}",), (0, 0, 0))
-    for finger in FINGERS for link in (1, 2, 3)
+    f"{finger}{link}": (f"finger{_FINGER_NUMBER[finger]}-{link}",) for finger in FINGERS for link in (1, 2, 3)
 }  # fmt: skip
 # Changes that bend the body or push it sideways are poses, not shapes.
 _POSE_LIKE = ("trans-out", "foot-trans", "hand-trans", "head-angle", "fingers-distance", "bulge")
@@ -112,25 +108,18 @@ class AnnyPeople:
             heads[bone] = heads[parent] + rotations[parent] @ (person.bone_heads[bone] - person.bone_heads[parent])
         joints = np.empty((len(JOINT_NAMES), 3))
         for joint, name in enumerate(JOINT_NAMES):
-            bones, offset_cm = self._placement(name)
-            offset = world[max(PARENTS[joint], 0)] @ offset_cm * person.stature_m / 180
-            joints[joint] = heads[bones].mean(axis=0) + offset
+            offset = world[max(PARENTS[joint], 0)] @ OFFSET_FROM_BONE_CM[joint] * person.stature_m / 180
+            joints[joint] = heads[self._bones_of(name)].mean(axis=0) + offset
         shifts = heads - np.einsum("bij,bj->bi", rotations, person.bone_heads)
         return np.concatenate([rotations, shifts[..., None]], axis=2), joints
 
-    def _placement(self, joint_name: str) -> tuple[list[int], Float[np.ndarray, "3"]]:
+    def _bones_of(self, joint_name: str) -> list[int]:
         side, _, part = joint_name.rpartition("_")
-        bones, offset_cm = _JOINT_PLACEMENT[part]
-        suffix = {"": "", "left": ".L", "right": ".R"}[side]
-        return [self.bones.index(bone + suffix) for bone in bones], np.array(offset_cm) * [
-            1 - 2 * (side == "right"),
-            1,
-            1,
-        ]
+        return [self.bones.index(bone + {"": "", "left": ".L", "right": ".R"}[side]) for bone in _JOINT_BONES[part]]
 
     def _joint_of_bone(self) -> list[int]:
         """A bone follows the joint that is placed on it or, failing that, the one that its parent follows."""
-        placed = {self._placement(name)[0][0]: JOINT[name] for name in JOINT_NAMES}
+        placed = {self._bones_of(name)[0]: JOINT[name] for name in JOINT_NAMES}
         for side, suffix in (("left", ".L"), ("right", ".R")):
             placed |= {self.bones.index(f"toe{toe}-1{suffix}"): JOINT[f"{side}_foot"] for toe in range(1, 6)}
         joints: list[int] = []

@@ -33,6 +33,17 @@ MIRROR_JOINTS = np.array(
 # Reflecting in the plane x = 0 turns an axis-angle vector into this multiple of itself.
 MIRROR_ROTVEC = np.array([1.0, -1.0, -1.0])
 
+_OFFSETS_CM = {
+    "pelvis": (0, -1.8, 5.5), "spine1": (0, -0.4, 2.6), "spine2": (0, 6.3, 6.3), "spine3": (0, -2.7, 7.7),
+    "neck": (0, -3.5, 0), "head": (0, -1.8, 3.9), "hip": (-6.1, -5.0, 3.1), "knee": (1.3, -2.3, 0.3),
+    "ankle": (0, 4.3, 1.0), "foot": (0, 1.0, -2.6), "collar": (5.8, -4.9, -0.8), "shoulder": (1.8, 0.9, -2.8),
+    "elbow": (0.7, -0.3, 1.0), "wrist": (1.4, -0.3, -1.0),
+}  # fmt: skip
+# SMPL's joints are not where bones turn. On a person of 1.8 m they lie so far (left, up, forward) from there.
+OFFSET_FROM_BONE_CM = np.array(
+    [np.multiply(_OFFSETS_CM.get(name.split("_")[-1], 0), (1 - 2 * ("right" in name), 1, 1)) for name in JOINT_NAMES]
+)
+
 
 def mirror_pose(pose: Float[np.ndarray, "*batch joints 3"]) -> Float[np.ndarray, "*batch joints 3"]:
     return np.asarray(pose[..., MIRROR_JOINTS[: pose.shape[-2]], :] * MIRROR_ROTVEC)

@@ -46,10 +46,14 @@ def random_outfit(anatomy: Anatomy, rng: np.random.Generator, name: str | None =
         hem = rng.uniform(ANKLE, HIP - 0.4)
     if draped or rng.random() < 0.6:
         tailor.top(hem, top_ease, draped, long_sleeves=name == "coat" or rng.random() < 0.45)
-    tailor.hair_and_hat()
-    tailor.shoes()
-    tailor.extras()
-    return Outfit(name, (tailor.shell(), *tailor.pieces))
+    return tailor.finish(name)
+
+
+def random_accessories(anatomy: Anatomy, rng: np.random.Generator) -> Outfit:
+    """All but the garments themselves."""
+    tailor = _Tailor(anatomy, rng)
+    tailor.collar_and_hood()
+    return tailor.finish("accessories")
 
 
 class _Tailor:
@@ -62,6 +66,12 @@ class _Tailor:
 
     def chance(self, share: float) -> bool:
         return bool(self.rng.random() < share)
+
+    def finish(self, name: str) -> Outfit:
+        self.hair_and_hat()
+        self.shoes()
+        self.extras()
+        return Outfit(name, (self.shell(), *self.pieces))
 
     def shell(self) -> Shell:
         if self.chance(0.4):
@@ -106,6 +116,10 @@ class _Tailor:
             for side in self.sides:
                 span = (SHOULDER + 0.15, cuff)
                 self.tube(side & self.anatomy.is_arm, self.reach, span, width, flare, 0.005 + 2.5 * ease, cuffed)
+        self.collar_and_hood()
+
+    def collar_and_hood(self) -> None:
+        rng = self.rng
         around_neck = (self.reach < -0.45) & (np.abs(self.level - NECK) < 0.13) & (self.anatomy.on_head[:, 2] < 0.3)
         if self.chance(0.35):
             self.lump(around_neck, rng.uniform(0.005, 0.025))

@@ -13,31 +13,39 @@ from etch_core.body.model import open_body
 from etch_core.body.skeleton import BODY_JOINTS
 from etch_core.datasets.rows import DEFAULT_POINTS
 from etch_core.datasets.synthetic.anatomy import anatomy_of
-from etch_core.datasets.synthetic.outfits import random_outfit
+from etch_core.datasets.synthetic.outfits import random_accessories, random_outfit
 from etch_core.datasets.synthetic.people import dress, random_betas, random_sway, with_random_hands
 from etch_core.datasets.synthetic.postures import varied_pose
 from etch_core.datasets.synthetic.variety import resized, varied_figures
-from etch_core.datasets.synthetic.visibility import is_visible
-from etch_core.mesh import Mesh
+from etch_core.datasets.synthetic.visibility import is_visible, join
+from etch_core.datasets.synthetic.wardrobe import sewn_clothes
+from etch_core.mesh import Mesh, unit
 from etch_core.rays import RayCaster
 from etch_core.scans.sampling import sample_points
 from etch_core.targets.geodesics import nearest_sources
 from etch_core.training.examples import WINDOW_FRAMES, Example
 
 # Raise this whenever a seed stops giving the example that it gave.
-STREAM_VERSION = 3
-_OUTFIT_SHARES = {"tight": 0.15, "casual": 0.39, "baggy": 0.16, "skirt": 0.08, "dress": 0.11, "coat": 0.11}
+STREAM_VERSION = 4
+_OUTFIT_SHARES = {"sewn": 0.64, "tight": 0.1, "casual": 0.06, "baggy": 0.04, "skirt": 0.04, "dress": 0.06, "coat": 0.06}
 _DRAWS_PER_PERSON = 6
 _LABELLED_EVERY = 4
 
 
-def generate_example(rng: np.random.Generator) -> Example:
+def varied_person(rng: np.random.Generator) -> tuple[Mesh, Mesh]:
+    """The body, and every layer of it and its clothes."""
     model, name = open_body(), str(rng.choice(list(_OUTFIT_SHARES), p=list(_OUTFIT_SHARES.values())))
-    outfit = resized(random_outfit(anatomy_of(model), rng, name), rng)
+    anatomy, sway = anatomy_of(model), random_sway(rng)
+    outfit = random_accessories(anatomy, rng) if name == "sewn" else resized(random_outfit(anatomy, rng, name), rng)
     pose = with_random_hands(varied_pose(rng), rng)
     pose[BODY_JOINTS:] += rng.normal(0, rng.uniform(0, 0.15), pose[BODY_JOINTS:].shape)
     figures = varied_figures(random_betas(model, rng), pose, outfit, rng)
-    body, layers = figures.body, dress(figures.dummy, outfit, random_sway(rng))
+    sewn = sewn_clothes(figures.body, unit(sway - [0, 1, 0]), rng) if name == "sewn" else []
+    return figures.body.posed, join([dress(figures.dummy, outfit, sway), *sewn])
+
+
+def generate_example(rng: np.random.Generator) -> Example:
+    model, (body, layers) = open_body(), varied_person(rng)
     caster, seen, wanted, share = RayCaster(layers), np.empty((0, 6)), DEFAULT_POINTS, 0.6
     while wanted > 0:
         sample = sample_points(layers, int(wanted / share) + 200, rng)

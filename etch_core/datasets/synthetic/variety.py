@@ -12,9 +12,10 @@ from jaxtyping import Float
 from scipy.sparse import csr_array
 
 from etch_core.body.model import open_body
-from etch_core.body.skeleton import BODY_JOINTS, JOINT
+from etch_core.body.skeleton import BODY_JOINTS, JOINT, OFFSET_FROM_BONE_CM
 from etch_core.datasets.synthetic.anatomy import ANKLE, WRIST, anatomy_of
 from etch_core.datasets.synthetic.cloth import Shell, Tube
+from etch_core.datasets.synthetic.draping import Figure
 from etch_core.datasets.synthetic.outfits import Outfit
 from etch_core.fitting.rig import pose_rig, vertex_rig
 from etch_core.mesh import Mesh, lengths
@@ -27,7 +28,7 @@ _SQUEEZE_M = 0.003
 
 @dataclass(frozen=True, eq=False)
 class Figures:
-    body: Mesh
+    body: Figure
     dummy: Mesh
     """What the clothes are wrapped around. It is the body wherever the skin is bare."""
 
@@ -45,17 +46,19 @@ def varied_figures(
     model, oddness = open_body(), rng.uniform(0, 1.3)
     rest = model.template + model.shapedirs[..., : len(betas)] @ betas.astype(np.float32)
     rest = rest + oddness * _physique(rest, rng)
-    joints = model.joint_regressor @ rest
+    # Flesh bends about its bones, and a body model about its own joints. Most people here are somewhere between.
+    joints = model.joint_regressor @ rest - np.clip(rng.uniform(-0.4, 1.4), 0, 1) * OFFSET_FROM_BONE_CM / 100
     joints[:BODY_JOINTS] += rng.normal(0, 0.009 * oddness, (BODY_JOINTS, 3))
     sharpness = np.exp(rng.normal(0, 0.25 * oddness))
-    body = Mesh(_posed(rest, joints, sharpness, pose), model.faces)
+    figure = posed_figure(rest, joints, sharpness, pose)
+    body, normals = figure.posed, figure.posed_normals
 
     ease_m = next(piece.ease_m for piece in outfit.pieces if isinstance(piece, Shell)).clip(0)
-    freedom = (_blur() @ (ease_m / _FREE_EASE_M).clip(0, 1))[:, None]
-    cut = _posed(rest + _cut(rest, joints, rng), joints, sharpness * np.exp(rng.normal(-0.1, 0.25)), pose)
-    drift, normals = freedom * (cut - body.vertices), body.vertex_normals()
+    freedom = blurred((ease_m / _FREE_EASE_M).clip(0, 1))[:, None]
+    cut = posed_figure(rest + _cut(rest, joints, rng), joints, sharpness * np.exp(rng.normal(-0.1, 0.25)), pose)
+    drift = freedom * (cut.posed.vertices - body.vertices)
     sunk_m = (-(drift * normals).sum(axis=1) - 0.8 * ease_m - rng.uniform(0, _SQUEEZE_M)).clip(0)
-    return Figures(body, Mesh(body.vertices + drift + sunk_m[:, None] * normals, model.faces))
+    return Figures(figure, Mesh(body.vertices + drift + sunk_m[:, None] * normals, model.faces))
 
 
 def _physique(rest: Field, rng: np.random.Generator) -> Field:
@@ -106,16 +109,20 @@ def _waves(rng: np.random.Generator, symmetric: bool, rms_m_by_wavenumber: dict[
     return np.asarray(change)
 
 
-def _posed(rest: Field, joints: Float[np.ndarray, "52 3"], sharpness: float, pose: Float[np.ndarray, "52 3"]) -> Field:
+def posed_figure(
+    rest: Field, joints: Float[np.ndarray, "52 3"], sharpness: float, pose: Float[np.ndarray, "52 3"]
+) -> Figure:
     rig = vertex_rig(open_body())
     weights = np.power(rig.weights, sharpness, out=np.zeros_like(rig.weights), where=rig.weights > 0)
     weights /= weights.sum(axis=1, keepdims=True)
-    return pose_rig(rig._replace(template=rest, joints=joints, weights=weights), np.zeros(0), pose, np.zeros(3)).markers
+    posed = pose_rig(rig._replace(template=rest, joints=joints, weights=weights), np.zeros(0), pose, np.zeros(3))
+    moves = np.concatenate([posed.rotations, posed.offsets[..., None]], axis=2)
+    return Figure(Mesh(rest, open_body().faces), Mesh(posed.markers, open_body().faces), weights, moves)
 
 
 @cache
 def _rest_normals() -> Field:
-    return np.asarray(_blur() @ open_body().rest_mesh.vertex_normals())
+    return blurred(open_body().rest_mesh.vertex_normals())
 
 
 @cache
@@ -126,9 +133,13 @@ def _carried_by(joint: int) -> Float[np.ndarray, "vertices"]:
     return np.asarray(model.skinning_weights[:, joint] + sum(_carried_by(int(child)) for child in children))
 
 
+def blurred(values: Float[np.ndarray, "vertices *channels"]) -> Float[np.ndarray, "vertices *channels"]:
+    """Averaged over two rings of neighbours."""
+    return np.asarray(_blur() @ values)
+
+
 @cache
 def _blur() -> csr_array:
-    """Averages over two rings of neighbours."""
     anatomy = anatomy_of(open_body())
     counts = np.diff(anatomy.neighbour_starts)
     once = csr_array((np.repeat(1 / counts, counts), anatomy.neighbours, anatomy.neighbour_starts))

@@ -20,9 +20,9 @@ def test_a_varied_body_is_near_the_open_body_and_its_clothes_lie_elsewhere_but_n
     figures = varied_figures(betas, pose, outfit, rng)
 
     plain = pose_body(model, BodyParameters(betas, pose, np.zeros(3))).mesh
-    assert 0 < lengths(figures.body.vertices - plain.vertices).mean() < 0.06
-    drift, ease_m = figures.dummy.vertices - figures.body.vertices, outfit.pieces[0].ease_m.clip(0)
+    assert 0 < lengths(figures.body.posed.vertices - plain.vertices).mean() < 0.06
+    drift, ease_m = figures.dummy.vertices - figures.body.posed.vertices, outfit.pieces[0].ease_m.clip(0)
     assert lengths(drift)[ease_m > 0.005].mean() > 0.002
-    assert ((drift * figures.body.vertex_normals()).sum(axis=1) + ease_m).min() > -0.0031
+    assert ((drift * figures.body.posed_normals).sum(axis=1) + ease_m).min() > -0.0031
     fingertips = anatomy_of(model).reach > 2.7
     assert lengths(drift)[fingertips].max() < 0.4 * lengths(drift).max()
