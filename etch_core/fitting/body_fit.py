@@ -1,5 +1,6 @@
 """From a network's markers and the scan to the body: the marker fit, then skin contact, then the hands."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from etch_core.fitting.hand_rig import SIDES, hand_layout
 from etch_core.fitting.hands import fit_hand
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.rig import skin_rig
-from etch_core.fitting.solver import MarkerFit, fit_markers
+from etch_core.fitting.solver import MarkerFit, fit_batch, fit_markers
 from etch_core.mesh import Mesh
 
 # The model classes of `smplx` use ten betas of any file with fewer components than this, so more would not replay.
@@ -35,13 +36,18 @@ class BodyFit(MarkerFit):
     """The sides whose fingers the scan resolves."""
 
 
+def fit_to_markers(model: BodyModel, batch: Sequence[MarkerEstimates], betas: int | None = None) -> list[MarkerFit]:
+    """A network's markers alone. By default it fits as many betas as replay."""
+    if betas is None and model.model_type != "open" and model.shapedirs.shape[2] < _FULL_SHAPE_SPACE:
+        betas = 10
+    return fit_batch(model, batch, betas=betas, shape_prior=_SHAPE_PRIOR)
+
+
 def fit_body(
     model: BodyModel, markers: MarkerEstimates, points: Float[np.ndarray, "points 3"], *, betas: int | None = None
 ) -> BodyFit:
-    """In metres. By default it fits as many betas as replay."""
-    if betas is None and model.model_type != "open" and model.shapedirs.shape[2] < _FULL_SHAPE_SPACE:
-        betas = 10
-    fit = fit_markers(model, markers, betas=betas, shape_prior=_SHAPE_PRIOR)
+    """In metres."""
+    [fit] = fit_to_markers(model, [markers], betas)
     count, parameters = len(markers.positions), with_fists(model, fit.parameters, points)
     dense = with_patches(model, count)
     for _ in range(_CONTACT_ROUNDS):

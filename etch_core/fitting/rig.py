@@ -4,6 +4,7 @@ Shape and correctives are summed in single precision, sixteen betas or joints at
 Kernels take a body's parameters as one vector: the translation, three for each joint, then the betas.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -152,6 +153,40 @@ def pose_rig(
     assert len(parameters) == 3 + rig.joints.size + rig.betas
     pose_into(rig, parameters, posed)
     return posed
+
+
+def pose_batch(
+    rig: Rig, bodies: Sequence[BodyParameters]
+) -> tuple[
+    Float[np.ndarray, "bodies markers 3"], Float[np.ndarray, "bodies joints 3 3"], Float[np.ndarray, "bodies joints 3"]
+]:
+    """Each body's `markers`, `rotations` and `joints`."""
+    parts = [part for body in bodies for part in (body.transl, body.pose.ravel(), body.betas)]
+    parameters = np.concatenate(parts, dtype=np.float64).reshape(len(bodies), 3 + rig.joints.size + rig.betas)
+    posed = room_for_pose(rig)
+    markers, rotations, joints = (
+        np.empty((len(bodies), *a.shape)) for a in (posed.markers, posed.rotations, posed.joints)
+    )
+    _pose_each(rig, parameters, posed, markers, rotations, joints)
+    return markers, rotations, joints
+
+
+@in_place_kernel
+def _pose_each(
+    rig: Rig,
+    bodies: Float[np.ndarray, "bodies parameters"],
+    posed: PosedRig,
+    markers: Float[np.ndarray, "bodies markers 3"],
+    rotations: Float[np.ndarray, "bodies joints 3 3"],
+    joints: Float[np.ndarray, "bodies joints 3"],
+) -> None:
+    for body in range(len(bodies)):
+        pose_into(rig, bodies[body], posed)
+        for marker in range(len(posed.markers)):
+            put(markers[body, marker], vector(posed.markers[marker]))
+        for joint in range(len(posed.joints)):
+            put_rows(rotations[body, joint], matrix(posed.rotations[joint]))
+            put(joints[body, joint], vector(posed.joints[joint]))
 
 
 def room_for_pose(rig: Rig) -> PosedRig:

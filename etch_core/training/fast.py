@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import torch
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
@@ -20,10 +21,10 @@ from etch_core.body.skeleton import BODY_JOINTS, JOINT
 from etch_core.datasets.synthetic.poses import random_pose
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.mesh import lengths
-from etch_core.networks.fast.coarse import SIGNS, coarse_view, patch_seeds, principal_axes
+from etch_core.networks.fast.coarse import SIGNS, coarse_views, principal_axes
 from etch_core.networks.fast.network import FastNetwork, step_towards
-from etch_core.networks.fast.patches import coordinate_rows
-from etch_core.networks.fast.refiner import refiner_view
+from etch_core.networks.fast.patches import Rows, coordinate_rows
+from etch_core.networks.fast.refiner import refiner_views
 from etch_core.training.examples import Example
 from etch_core.training.spoiling import NO_LABEL, spoil
 
@@ -39,7 +40,7 @@ _LIMBS = [[JOINT[f"{side}_{part}"] for part in limb] for side in ("left", "right
 
 @dataclass(frozen=True, eq=False)
 class _Case:
-    rows: Float[np.ndarray, "3 points"]
+    rows: Rows
     landmarks: Float[np.ndarray, "landmarks 3"]
     fit: BodyParameters
 
@@ -55,17 +56,13 @@ class FastLessons:
         """The loss of a new batch, and its mean marker error in metres."""
         examples = [spoil(self._draw(), self._rng) for _ in range(BATCH)]
         rows = [coordinate_rows(example.points) for example in examples]
-        seeds = [patch_seeds(points) for points in rows]
-        views = [
-            coarse_view(points, at, SIGNS[self._rng.integers(len(SIGNS)), :, None] * principal_axes(points))
-            for points, at in zip(rows, seeds, strict=True)
-        ]
-        truth = self._batch([e.landmarks[:MARKERS] @ view.axes.T for e, view in zip(examples, views, strict=True)])
-        label = self._batch([example.label[at] for example, at in zip(examples, seeds, strict=True)]).long()
+        signs = SIGNS[self._rng.integers(len(SIGNS), size=BATCH)]
+        views = coarse_views(rows, signs[..., None] * principal_axes(rows))
+        landmarks = np.array([example.landmarks for example in examples])
+        truth = self._tensor(landmarks[:, :MARKERS] @ views.axes.swapaxes(1, 2))
+        label = self._tensor([example.label[at] for example, at in zip(examples, views.seeds, strict=True)]).long()
         with self._precision():
-            votes = self._network.coarse(
-                self._batch([v.centres for v in views]), self._batch([v.features for v in views])
-            )
+            votes = self._network.coarse(self._tensor(views.centres), self._tensor(views.features))
 
         error_m = (votes.markers - truth).norm(dim=-1)
         own = label.clamp(max=MARKERS - 1)[..., None].expand(-1, -1, 3)
@@ -77,36 +74,34 @@ class FastLessons:
         )
 
         markers, sigma_m = votes.markers.detach().cpu().numpy(), votes.log_sigma.detach().exp().cpu().numpy()
-        mean_error_m = error_m.detach().mean(dim=1).tolist()
-        for index in range(min(BATCH, _QUEUE - len(self._queue))):
-            landmarks = examples[index].landmarks
-            voted = self._rng.random() < (_VOTED_SHARE if mean_error_m[index] < _HOPELESS_M else 0.05)
-            if voted and np.isfinite(mean_error_m[index] + sigma_m[index]).all():
-                fit = step_towards(MarkerEstimates.isotropic(markers[index] @ views[index].axes, sigma_m[index]), None)
-            else:
-                fit = self._disturbed(step_towards(MarkerEstimates.isotropic(landmarks, 0.01), None))
-            self._queue.append(_Case(rows[index], landmarks, fit))
-        return loss, float(np.mean(mean_error_m))
+        mean_error_m = error_m.detach().mean(dim=1).cpu().numpy()
+        voted = self._rng.random(BATCH) < np.where(mean_error_m < _HOPELESS_M, _VOTED_SHARE, 0.05)
+        voted &= np.isfinite(mean_error_m + sigma_m.sum(axis=1))
+        wanted = np.arange(min(BATCH, _QUEUE - len(self._queue)))
+        from_vote, from_truth = wanted[voted[wanted]], wanted[~voted[wanted]]
+        fits = step_towards(MarkerEstimates.isotropic(markers @ views.axes, sigma_m).of(from_vote))
+        fits += map(self._disturbed, step_towards(MarkerEstimates.isotropic(landmarks[from_truth], 0.01)))
+        self._queue += [
+            _Case(rows[i], landmarks[i], fit) for i, fit in zip([*from_vote, *from_truth], fits, strict=True)
+        ]
+        return loss, float(mean_error_m.mean())
 
     def refiner_loss(self) -> tuple[Tensor, float]:
         """Takes its batch from the queue that `coarse_loss` fills."""
         cases = [self._queue.pop(int(self._rng.integers(len(self._queue)))) for _ in range(BATCH)]
-        views = [refiner_view(case.rows, case.fit) for case in cases]
-        wanted = self._batch(
-            [(v.axes @ (case.landmarks - v.landmarks)[..., None])[..., 0] for case, v in zip(cases, views, strict=True)]
-        )
+        views = refiner_views([case.rows for case in cases], [case.fit for case in cases])
+        misses = np.array([case.landmarks for case in cases]) - views.landmarks
+        wanted = self._tensor((views.axes @ misses[..., None])[..., 0])
         known = wanted[..., 0].isfinite()
         with self._precision():
-            moves, log_sigma = self._network.refiner(
-                self._batch([view.placement for view in views]), self._batch([view.features for view in views])
-            )
+            moves, log_sigma = self._network.refiner(self._tensor(views.placement), self._tensor(views.features))
         error_m = (moves - wanted.nan_to_num())[known]
         moved, unsure = moves.detach().cpu().numpy(), log_sigma.detach().cpu().numpy()
         # A network that has diverged must reach the loop's check, not the solver.
         sound = np.isfinite(moved + unsure).all(axis=(1, 2))
-        for index in np.flatnonzero(sound & (self._rng.random(BATCH) < _RETURN_SHARE)):
-            fit = step_towards(views[index].estimates(moved[index], unsure[index]), cases[index].fit)
-            self._queue.append(replace(cases[index], fit=fit))
+        returning = np.flatnonzero(sound & (self._rng.random(BATCH) < _RETURN_SHARE))
+        fits = step_towards(views.estimates(moved, unsure).of(returning), [cases[index].fit for index in returning])
+        self._queue += [replace(cases[index], fit=fit) for index, fit in zip(returning, fits, strict=True)]
         return _marker_loss(error_m.abs(), log_sigma[known]), float(lengths(error_m.detach().cpu().numpy()).mean())
 
     def _disturbed(self, fit: BodyParameters) -> BodyParameters:
@@ -120,8 +115,8 @@ class FastLessons:
         betas[:2] = fit.betas[:2] + rng.normal(0, 0.3 * size, 2)
         return BodyParameters(betas, pose, fit.transl + rng.normal(0, 0.015 * size, 3))
 
-    def _batch(self, arrays: list[np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.stack(arrays, dtype=np.float32)).to(self._device)
+    def _tensor(self, values: ArrayLike) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(values, np.float32)).to(self._device)
 
 
 def _marker_loss(error_m: Float[Tensor, "*markers"], log_sigma: Float[Tensor, "*markers"]) -> Tensor:

@@ -1,5 +1,6 @@
 """The first stage: patches of the scan, seen in its principal axes, vote for the 86 markers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,22 +10,31 @@ from torch import Tensor, nn
 
 from etch_core.body.markers import MARKERS
 from etch_core.networks.fast.attention import SpatialTransformer, waves
-from etch_core.networks.fast.patches import PATCH_FEATURES, describe_patches, farthest_points
+from etch_core.networks.fast.patches import (
+    CELLS,
+    PATCH_FEATURES,
+    Rows,
+    describe_patches,
+    farthest_points,
+    second_moments,
+)
 
 PATCHES = 96
 _POINTS = 2048
 _CELL_M = 0.065
 # Principal axes have no sign. These are the four right-handed choices.
-SIGNS = np.array([[1.0, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
+SIGNS = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]], np.float32)
 
 
 @dataclass(frozen=True, eq=False)
-class CoarseView:
-    """The scan as the network sees it: x there is `axes @ x` of the centred scan."""
+class CoarseViews:
+    """Scans as the network sees them: x there is `axes @ x` of the centred scan."""
 
-    axes: Float[np.ndarray, "3 3"]
-    centres: Float[np.ndarray, "patches 3"]
-    features: Float[np.ndarray, "patches features"]
+    axes: Float[np.ndarray, "views 3 3"]
+    seeds: Int[np.ndarray, "views patches"]
+    """The points that the patches lie around."""
+    centres: Float[np.ndarray, "views patches 3"]
+    features: Float[np.ndarray, "views patches features"]
 
 
 class Votes(NamedTuple):
@@ -35,24 +45,35 @@ class Votes(NamedTuple):
     """Where each patch puts each marker."""
 
 
-def principal_axes(points: Float[np.ndarray, "3 points"]) -> Float[np.ndarray, "3 3"]:
-    """As the rows of a rotation. The points are centred."""
-    as_double = points.astype(np.float64)
-    axes = np.linalg.eigh(as_double @ as_double.T)[1].T
-    return np.asarray(axes * np.linalg.det(axes).round())
+def principal_axes(scans: Sequence[Rows]) -> Float[np.ndarray, "scans 3 3"]:
+    """As the rows of a rotation. The scans are centred."""
+    axes = np.linalg.eigh(np.array([second_moments(rows) for rows in scans]))[1].transpose(0, 2, 1)
+    return np.asarray(axes * np.linalg.det(axes).round()[:, None, None])
 
 
-def patch_seeds(points: Float[np.ndarray, "3 points"]) -> Int[np.ndarray, "patches"]:
-    return farthest_points(points, _POINTS, PATCHES)
+def coarse_views(scans: Sequence[Rows], axes: Float[np.ndarray, "views 3 3"]) -> CoarseViews:
+    seeds = np.array([farthest_points(rows, _POINTS, PATCHES) for rows in scans])
+    centres = np.array([rows[:, at].T for rows, at in zip(scans, seeds, strict=True)], np.float64, order="C")
+    features, frames = np.empty((len(scans), PATCHES, PATCH_FEATURES), np.float32), axes[:, None].repeat(PATCHES, 1)
+    for view, rows in enumerate(scans):
+        describe_patches(rows, _POINTS, centres[view], frames[view], _CELL_M, features[view])
+    return CoarseViews(axes, seeds, (centres @ axes.swapaxes(1, 2)).astype(np.float32), features)
 
 
-def coarse_view(
-    points: Float[np.ndarray, "3 points"], seeds: Int[np.ndarray, "patches"], axes: Float[np.ndarray, "3 3"]
-) -> CoarseView:
-    centres = np.ascontiguousarray(points[:, seeds].T, np.float64)
-    features = np.empty((PATCHES, PATCH_FEATURES), np.float32)
-    describe_patches(points, _POINTS, centres, np.tile(axes, (PATCHES, 1, 1)), _CELL_M, features)
-    return CoarseView(axes, (centres @ axes.T).astype(np.float32), features)
+def with_every_sign(views: CoarseViews) -> CoarseViews:
+    """Four views for each. Reversing an axis only reorders a patch's cells, so the points need no second look."""
+    cells = views.features.reshape(-1, PATCHES, CELLS, CELLS, CELLS, 4)
+    features = np.empty((len(cells), len(SIGNS), *cells.shape[1:]), np.float32)
+    for choice, (x, y, z) in enumerate(SIGNS.astype(int)):
+        features[:, choice] = cells[:, :, ::x, ::y, ::z]
+    features = features.reshape(len(cells), len(SIGNS), PATCHES, PATCH_FEATURES)
+    features *= np.tile(np.insert(SIGNS, 0, 1, axis=1), CELLS**3)[:, None]
+    return CoarseViews(
+        (SIGNS[:, :, None] * views.axes[:, None]).reshape(-1, 3, 3),
+        views.seeds.repeat(len(SIGNS), axis=0),
+        (SIGNS[:, None] * views.centres[:, None]).reshape(-1, PATCHES, 3),
+        features.reshape(-1, PATCHES, PATCH_FEATURES),
+    )
 
 
 class CoarseNetwork(nn.Module):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,11 +11,11 @@ from torch import nn
 
 from etch_core.body.model import BodyParameters, open_body
 from etch_core.fitting.markers import MarkerEstimates
-from etch_core.fitting.solver import fit_markers
+from etch_core.fitting.solver import fit_batch, fit_markers
 from etch_core.mesh import lengths
-from etch_core.networks.fast.coarse import SIGNS, CoarseNetwork, coarse_view, patch_seeds, principal_axes
-from etch_core.networks.fast.patches import coordinate_rows
-from etch_core.networks.fast.refiner import RefinerNetwork, refiner_view
+from etch_core.networks.fast.coarse import SIGNS, CoarseNetwork, coarse_views, principal_axes, with_every_sign
+from etch_core.networks.fast.patches import Rows, centred_rows
+from etch_core.networks.fast.refiner import RefinerNetwork, refiner_views
 from etch_core.networks.interface import Prediction
 from etch_core.targets.field import TightnessField
 
@@ -37,12 +38,15 @@ class FastSize:
             raise ValueError(f"{self} is past the limits of 1,024 wide and 24 layers")
 
 
-def step_towards(markers: MarkerEstimates, fit: BodyParameters | None) -> BodyParameters:
+def step_towards(markers: MarkerEstimates, fits: Sequence[BodyParameters] = ()) -> list[BodyParameters]:
     """A rough fit is enough between refinements: the refiner needs frames to look in, not the last millimetre."""
-    return fit_markers(open_body(), markers, start=fit, max_steps=3 if fit is None else 2).parameters
+    steps = 2 if fits else 3
+    return [fit.parameters for fit in fit_batch(open_body(), markers.unstack(), starts=fits, max_steps=steps)]
 
 
 class FastNetwork(nn.Module):
+    """Every step takes a batch of scans. Where a scan has several votes or rivals, they lie next to each other."""
+
     error_gain = 1.0
 
     def __init__(self, size: FastSize) -> None:
@@ -51,76 +55,98 @@ class FastNetwork(nn.Module):
         self.coarse = CoarseNetwork(size.width, size.coarse_layers)
         self.refiner = RefinerNetwork(size.width, size.refiner_layers, len(open_body().landmarks))
 
-    @torch.inference_mode()
     def predict(self, points: Float[np.ndarray, "points 3"]) -> Prediction:
-        centre = points.mean(axis=0, dtype=np.float64)
-        rows = coordinate_rows(points - centre)
-        axes = principal_axes(rows)
-        votes = self._vote(rows, axes)
-        markers = self._refine(rows, [_consensus(votes)])
-        if markers.overall_sigma_m > _SECOND_THOUGHTS_M:
+        return self.predict_batch([points])[0]
+
+    @torch.inference_mode()
+    def predict_batch(self, clouds: Sequence[Float[np.ndarray, "points 3"]]) -> list[Prediction]:
+        scans, centres = zip(
+            *(centred_rows(np.ascontiguousarray(points, np.float64)) for points in clouds), strict=True
+        )
+        axes = principal_axes(scans)
+        votes = self._vote(scans, axes)
+        markers = self._refine(scans, _consensus(votes))
+        if len(unsure := np.flatnonzero(markers.overall_sigmas_m > _SECOND_THOUGHTS_M)):
             # Refining cannot untangle a limb that the votes put in the wrong place, but another vote may have it right.
-            votes += self._vote(np.roll(rows, len(points) // 2, axis=1), _QUARTER_TURN @ axes)
-            markers = min(markers, self._refine(rows, votes), key=lambda estimates: estimates.overall_sigma_m)
-        markers = MarkerEstimates(markers.positions + centre, markers.whitening)
-        return Prediction(markers, lambda: _field_of_body(points, markers))
+            own = [scans[scan] for scan in unsure]
+            more = self._vote([_rolled(rows, rows.shape[1] // 2) for rows in own], _QUARTER_TURN @ axes[unsure])
+            again = self._refine(own, _side_by_side(votes.of(unsure), more))
+            better = np.flatnonzero(again.overall_sigmas_m < markers.of(unsure).overall_sigmas_m)
+            markers.positions[unsure[better]], markers.whitening[unsure[better]] = (
+                again.positions[better],
+                again.whitening[better],
+            )
+        return [
+            Prediction(estimates, partial(_field_of_body, points, estimates))
+            for points, estimates in zip(clouds, markers.shifted(np.array(centres)).unstack(), strict=True)
+        ]
 
     @torch.inference_mode()
     def track(self, points: Float[np.ndarray, "points 3"], guesses: Sequence[MarkerEstimates]) -> MarkerEstimates:
-        centre = points.mean(axis=0, dtype=np.float64)
-        starts = [MarkerEstimates(guess.positions - centre, guess.whitening) for guess in guesses]
+        rows, centre = centred_rows(np.ascontiguousarray(points, np.float64))
+        starts = MarkerEstimates.stack([MarkerEstimates.stack(guesses).shifted(-centre)])
         # A guess is of another frame, so drawing toward it would lag.
-        markers = self._refine(coordinate_rows(points - centre), starts, vote_share=0.0)
-        return MarkerEstimates(markers.positions + centre, markers.whitening)
+        return self._refine([rows], starts, vote_share=0.0).shifted(centre).unstack()[0]
 
-    def _vote(self, rows: Float[np.ndarray, "3 points"], axes: Float[np.ndarray, "3 3"]) -> list[MarkerEstimates]:
-        """One vote for each choice of the axes' signs. As a set, they turn with the scan."""
-        seeds = patch_seeds(rows)
-        views = [coarse_view(rows, seeds, signs[:, None] * axes) for signs in SIGNS]
-        votes = self.coarse(self._batch([v.centres for v in views]), self._batch([v.features for v in views]))
-        return [
-            MarkerEstimates.isotropic(markers @ view.axes, sigma_m)
-            for view, markers, sigma_m in zip(
-                views, votes.markers.cpu().numpy(), votes.log_sigma.exp().cpu().numpy(), strict=True
-            )
-        ]
+    def _vote(self, scans: Sequence[Rows], axes: Float[np.ndarray, "scans 3 3"]) -> MarkerEstimates:
+        """For each scan, one vote for each choice of the axes' signs. As a set, they turn with the scan."""
+        views = with_every_sign(coarse_views(scans, axes))
+        votes = self.coarse(self._tensor(views.centres), self._tensor(views.features))
+        markers, sigma_m = votes.markers.cpu().numpy() @ views.axes, votes.log_sigma.exp().cpu().numpy()
+        each = len(scans), len(SIGNS), -1
+        return MarkerEstimates.isotropic(markers.reshape(*each, 3), sigma_m.reshape(each))
 
     def _refine(
-        self, rows: Float[np.ndarray, "3 points"], votes: list[MarkerEstimates], vote_share: float = _VOTE_SHARE
+        self, scans: Sequence[Rows], votes: MarkerEstimates, vote_share: float = _VOTE_SHARE
     ) -> MarkerEstimates:
-        """Each vote is refined alone. After each round, the surest third goes on."""
-        rivals: list[tuple[list[MarkerEstimates], BodyParameters | None]] = [([vote], None) for vote in votes]
+        """Each of a scan's votes is refined alone. After each round, the surest third goes on."""
+        each, fits = votes.positions.shape[1], list[BodyParameters]()
+        rounds = [MarkerEstimates(np.concatenate(votes.positions), np.concatenate(votes.whitening))]
         for round_ in range(REFINEMENTS):
-            fits = [step_towards(rounds[-1], fit) for rounds, fit in rivals]
+            fits = step_towards(rounds[-1], fits)
             # The wide look takes only the first points, so each round puts others first.
-            turned = np.roll(rows, 1024 * round_, axis=1)
-            views = [refiner_view(turned, fit) for fit in fits]
-            outputs = self.refiner(self._batch([v.placement for v in views]), self._batch([v.features for v in views]))
-            moves, log_sigma = (output.cpu().numpy() for output in outputs)
-            rivals = [([*rivals[i][0], views[i].estimates(moves[i], log_sigma[i])], fit) for i, fit in enumerate(fits)]
-            rivals = sorted(rivals, key=lambda rival: rival[0][-1].overall_sigma_m)[: -(-len(rivals) // 3)]
-        return _blend(rivals[0][0], vote_share)
+            turned = [_rolled(rows, 1024 * round_) for rows in scans]
+            views = refiner_views([rows for rows in turned for _ in range(each)], fits)
+            outputs = self.refiner(self._tensor(views.placement), self._tensor(views.features))
+            rounds.append(views.estimates(*(output.cpu().numpy() for output in outputs)))
+            if each > 1:
+                order = rounds[-1].overall_sigmas_m.reshape(-1, each).argsort(kind="stable")
+                order += each * np.arange(len(scans))[:, None]
+                each = -(-each // 3) if round_ < REFINEMENTS - 1 else 1
+                surest = order[:, :each].ravel()
+                rounds, fits = [estimates.of(surest) for estimates in rounds], [fits[rival] for rival in surest]
+        return _blend(rounds, vote_share)
 
-    def _batch(self, arrays: list[np.ndarray]) -> torch.Tensor:
-        return torch.from_numpy(np.stack(arrays)).to(self.refiner.identity.device)
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.refiner.identity.device)
 
 
-def _consensus(votes: list[MarkerEstimates]) -> MarkerEstimates:
-    """The surest vote, with the others averaged in as far as they agree with it."""
-    positions, sigma_m = np.array([vote.positions for vote in votes]), np.array([vote.sigma_m for vote in votes])
-    surest = np.log(sigma_m).mean(axis=1).argmin()
-    disagreement = np.square(positions - positions[surest]).sum(axis=2).mean(axis=1, keepdims=True)
+def _rolled(rows: Rows, by: int) -> Rows:
+    first = -by % rows.shape[1]
+    return np.concatenate([rows[:, first:], rows[:, :first]], axis=1) if first else rows
+
+
+def _side_by_side(these: MarkerEstimates, those: MarkerEstimates) -> MarkerEstimates:
+    return MarkerEstimates(np.hstack([these.positions, those.positions]), np.hstack([these.whitening, those.whitening]))
+
+
+def _consensus(votes: MarkerEstimates) -> MarkerEstimates:
+    """Each scan's surest vote, with the others averaged in as far as they agree with it."""
+    positions, sigma_m = votes.positions, votes.sigma_m
+    surest = positions[np.arange(len(positions)), np.log(sigma_m).mean(axis=2).argmin(axis=1), None]
+    disagreement = np.square(lengths(positions - surest)).mean(axis=2, keepdims=True)
     agreement = 1 / (1 + disagreement / _AGREEMENT_M**2) ** 2
     precision = agreement / sigma_m**2
-    mean = (precision[..., None] * positions).sum(axis=0) / precision.sum(axis=0)[:, None]
-    return MarkerEstimates.isotropic(mean, np.sqrt(agreement.sum() / precision.sum(axis=0)))
+    total = precision.sum(axis=1, keepdims=True)
+    mean = (precision[..., None] * positions).sum(axis=1, keepdims=True) / total[..., None]
+    return MarkerEstimates.isotropic(mean, np.sqrt(agreement.sum(axis=1, keepdims=True) / total))
 
 
 def _blend(rounds: list[MarkerEstimates], vote_share: float) -> MarkerEstimates:
     """The last two rounds, drawn a little toward the vote where that is near: the two stages err in different ways."""
     vote, positions = rounds[0].positions, (rounds[-2].positions + rounds[-1].positions) / 2
-    towards = vote - positions[: len(vote)]
-    positions[: len(vote)] += vote_share * towards / (1 + (lengths(towards)[:, None] / _AGREEMENT_M) ** 2)
+    voted = positions[:, : vote.shape[1]]
+    voted += vote_share * (vote - voted) / (1 + (lengths(vote - voted)[..., None] / _AGREEMENT_M) ** 2)
     return MarkerEstimates(positions, rounds[-1].whitening)
 
 

@@ -9,18 +9,42 @@ from jaxtyping import Float, Int
 
 from etch_core.jit import kernel
 
+Rows = Float[np.ndarray, "3 points"]
 CELLS = 4
 PATCH_FEATURES = 4 * CELLS**3
 _SURFACE_M2 = 2.0
 
 
-def coordinate_rows(points: Float[np.ndarray, "points 3"]) -> Float[np.ndarray, "3 points"]:
+def coordinate_rows(points: Float[np.ndarray, "points 3"]) -> Rows:
     return np.ascontiguousarray(points.T, np.float32)
 
 
 @kernel
+def centred_rows(points: Float[np.ndarray, "points 3"]) -> tuple[Rows, Float[np.ndarray, "3"]]:
+    """Also returns the centre."""
+    rows, centre = np.empty((3, len(points)), np.float32), np.empty(3)
+    for axis in range(3):
+        centre[axis] = points[:, axis].mean()
+        for point in range(len(points)):
+            rows[axis, point] = points[point, axis] - centre[axis]
+    return rows, centre
+
+
+@kernel
+def second_moments(points: Rows) -> Float[np.ndarray, "3 3"]:
+    moments = np.empty((3, 3))
+    for i in range(3):
+        for j in range(3):
+            total = 0.0
+            for point in range(points.shape[1]):
+                total += np.float64(points[i, point]) * points[j, point]
+            moments[i, j] = total
+    return moments
+
+
+@kernel
 def describe_patches(
-    points: Float[np.ndarray, "3 points"],
+    points: Rows,
     count: int,
     centres: Float[np.ndarray, "patches 3"],
     axes: Float[np.ndarray, "patches 3 3"],
@@ -89,7 +113,7 @@ def describe_patches(
 
 
 @kernel
-def farthest_points(points: Float[np.ndarray, "3 points"], count: int, wanted: int) -> Int[np.ndarray, "wanted"]:
+def farthest_points(points: Rows, count: int, wanted: int) -> Int[np.ndarray, "wanted"]:
     """Among the first `count` points, starting from the very first."""
     count = min(count, points.shape[1])
     chosen, gap = np.zeros(wanted, np.int64), np.full(count, 1e30, np.float32)

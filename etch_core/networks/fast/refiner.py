@@ -3,6 +3,7 @@
 It sees nothing that depends on where the scan is or how it is turned.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -13,29 +14,29 @@ from torch import Tensor, nn
 
 from etch_core.body.model import BodyParameters, landmark_joints, open_body
 from etch_core.fitting.markers import MarkerEstimates
-from etch_core.fitting.rig import landmark_rig, pose_rig
+from etch_core.fitting.rig import landmark_rig, pose_batch
 from etch_core.fitting.solver import BODY
 from etch_core.mesh import unit
 from etch_core.networks.fast.attention import SpatialTransformer, waves
-from etch_core.networks.fast.patches import PATCH_FEATURES, describe_patches
+from etch_core.networks.fast.patches import PATCH_FEATURES, Rows, describe_patches
 
 # Points used and cell size, for the close look and for the wide one.
 _LOOKS = ((5000, 0.03), (1024, 0.085))
 
 
 @dataclass(frozen=True, eq=False)
-class RefinerView:
-    landmarks: Float[np.ndarray, "landmarks 3"]
-    axes: Float[np.ndarray, "landmarks 3 3"]
+class RefinerViews:
+    landmarks: Float[np.ndarray, "views landmarks 3"]
+    axes: Float[np.ndarray, "views landmarks 3 3"]
     """Rows: along the limb, around it, and out of the skin."""
-    placement: Float[np.ndarray, "landmarks 12"]
+    placement: Float[np.ndarray, "views landmarks 12"]
     """The position, then the axes, as seen from the pelvis."""
-    features: Float[np.ndarray, "looks landmarks features"]
+    features: Float[np.ndarray, "views looks landmarks features"]
 
     def estimates(
-        self, moves: Float[np.ndarray, "landmarks 3"], log_sigma: Float[np.ndarray, "landmarks 3"]
+        self, moves: Float[np.ndarray, "views landmarks 3"], log_sigma: Float[np.ndarray, "views landmarks 3"]
     ) -> MarkerEstimates:
-        positions = self.landmarks + (moves[:, None] @ self.axes)[:, 0]
+        positions = self.landmarks + (moves[..., None, :] @ self.axes)[..., 0, :]
         return MarkerEstimates(positions, self.axes * np.exp(-log_sigma)[..., None])
 
 
@@ -53,16 +54,17 @@ def _rest_axes() -> Float[np.ndarray, "landmarks 3 3"]:
     return np.stack([np.cross(around, out), around, out], axis=1)
 
 
-def refiner_view(points: Float[np.ndarray, "3 points"], fit: BodyParameters) -> RefinerView:
-    body = open_body()
-    posed = pose_rig(landmark_rig(body, len(body.landmarks), len(fit.betas), BODY), fit.betas, fit.pose, fit.transl)
-    part, rest_axes = landmark_joints(), _rest_axes()
-    axes = rest_axes @ posed.rotations[part].transpose(0, 2, 1)
-    features = np.empty((len(_LOOKS), len(part), PATCH_FEATURES), np.float32)
-    for (count, cell_m), out in zip(_LOOKS, features, strict=True):
-        describe_patches(points, count, posed.markers, axes, cell_m, out)
-    placement = np.concatenate([(posed.markers - posed.joints[0])[:, None], axes], axis=1) @ posed.rotations[0]
-    return RefinerView(posed.markers, axes, placement.reshape(-1, 12).astype(np.float32), features)
+def refiner_views(scans: Sequence[Rows], fits: Sequence[BodyParameters]) -> RefinerViews:
+    body, part = open_body(), landmark_joints()
+    landmarks, rotations, joints = pose_batch(landmark_rig(body, len(part), len(fits[0].betas), BODY), fits)
+    axes = _rest_axes() @ rotations[:, part].swapaxes(2, 3)
+    features = np.empty((len(fits), len(_LOOKS), len(part), PATCH_FEATURES), np.float32)
+    for view, rows in enumerate(scans):
+        for look, (count, cell_m) in enumerate(_LOOKS):
+            describe_patches(rows, count, landmarks[view], axes[view], cell_m, features[view, look])
+    placement = np.concatenate([(landmarks - joints[:, :1])[:, :, None], axes], axis=2).reshape(len(fits), -1, 3)
+    placement = (placement @ rotations[:, 0]).astype(np.float32).reshape(len(fits), -1, 12)
+    return RefinerViews(landmarks, axes, placement, features)
 
 
 class RefinerNetwork(nn.Module):

@@ -11,7 +11,7 @@ from cyclopts import Parameter
 
 from etch_flows.fork_server import ONE_THREAD
 
-Part = Literal["fitting", "solver", "ground-truth", "reading", "commands", "ways"]
+Part = Literal["fitting", "solver", "ground-truth", "reading", "batches", "commands", "ways"]
 
 
 def bench(*parts: Annotated[Part, Parameter(name="PART")], quick: bool = False, cpu_time: bool = False) -> None:

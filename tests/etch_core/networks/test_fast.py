@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 from etch_core.datasets.synthetic.people import dressed_person
 from etch_core.errors import InputError
 from etch_core.mesh import lengths, unit
+from etch_core.networks.fast.coarse import coarse_views, with_every_sign
 from etch_core.networks.fast.patches import PATCH_FEATURES, coordinate_rows, describe_patches, farthest_points
 from etch_core.networks.weights import load_network, save_network, shipped_weights
 from etch_core.scans.sampling import sample_points
@@ -27,6 +28,19 @@ def test_patches_equal_the_plain_formula():
     weights = (1 - np.abs(offsets)).clip(0).prod(axis=-1, keepdims=True)
     sums = np.concatenate([weights, 3 * weights * offsets], axis=-1).sum(axis=2)
     np.testing.assert_allclose(found, (sums / (sums[..., :1] + 1003 * cell_m**2 / 8)).reshape(5, -1), atol=1e-4)
+
+
+def test_views_with_reversed_axes_equal_a_second_look():
+    rng = np.random.default_rng(0)
+    scans = [coordinate_rows(rng.normal(0, 0.2, (count, 3))) for count in (700, 3000)]
+    axes = Rotation.random(2, rng=rng).as_matrix()
+
+    views = with_every_sign(coarse_views(scans, axes))
+
+    again = coarse_views([rows for rows in scans for _ in range(4)], views.axes)
+    assert len(np.unique(views.axes, axis=0)) == 8
+    np.testing.assert_allclose(views.centres, again.centres, atol=1e-6)
+    np.testing.assert_allclose(views.features, again.features, atol=1e-4)
 
 
 def test_farthest_points_on_a_line():
