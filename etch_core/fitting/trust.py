@@ -14,6 +14,7 @@ from etch_core.body.skeleton import JOINT
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.solver import MarkerFit
 from etch_core.mesh import Mesh
+from etch_core.scans.clutter import MIN_POINTS
 
 Status = Literal["ok", "uncertain", "failed"]
 
@@ -40,7 +41,7 @@ class Verdict:
     doubts: tuple[str, ...]
     notes: tuple[str, ...]
     off_body: Float[np.ndarray, "points 3"]
-    """Those of the checked points that are loose cloth, or something else."""
+    """Points that are loose cloth, or something else. Where few are, only some of them."""
 
     @property
     def status(self) -> Status:
@@ -67,7 +68,8 @@ def judge(
     """The points and the body are in metres."""
     error_cm, stature = sigmas_error_cm(markers, error_gain), stature_m(model, fit.parameters.betas)
     some = points[:_CHECKED_POINTS]
-    distance_m, nearest = KDTree(body.vertices, balanced_tree=False, compact_nodes=False).query(some)
+    skin = KDTree(body.vertices, balanced_tree=False, compact_nodes=False)
+    distance_m, nearest = skin.query(some)
     depth_m = ((body.vertices[nearest] - some) * body.vertex_normals()[nearest]).sum(axis=1)
     foreign, buried = np.mean(distance_m > _FOREIGN_M), np.mean(depth_m > _BURIED_M)
     off_scan_m = KDTree(points).query(model.landmarks.interpolate(body.vertices))[0]
@@ -82,7 +84,10 @@ def judge(
     }
     doubts = tuple(doubt for doubt, passed in checks.items() if not passed)
     notes = tuple(_notes(off_scan_m, error_gain * markers.sigma_m))
-    return Verdict(error_cm, doubts, notes, some[distance_m > _OFF_BODY_M])
+    # Enough to be a second person, whom the network knows far better by all their points.
+    if len(off_body := some[distance_m > _OFF_BODY_M]) >= MIN_POINTS:
+        off_body = points[skin.query(points, distance_upper_bound=_OFF_BODY_M)[0] > _OFF_BODY_M]
+    return Verdict(error_cm, doubts, notes, off_body)
 
 
 def _notes(off_scan_m: Float[np.ndarray, "landmarks"], sigma_m: Float[np.ndarray, "markers"]) -> Iterator[str]:

@@ -14,7 +14,10 @@ from etch_core.datasets.synthetic.people import dressed_person
 from etch_core.errors import InputError
 from etch_core.fitting import sighting
 from etch_core.fitting.company import is_pair
+from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.scan import network_for
+from etch_core.fitting.solver import fit_markers
+from etch_core.fitting.trust import judge
 from etch_core.mesh import Mesh, lengths
 from etch_core.scans.clutter import sort_scan
 from etch_core.scans.sampling import sample_points
@@ -146,6 +149,17 @@ def test_two_people_are_named_as_the_cause(distance_m):
 
     assert fit.status == "uncertain"
     assert "two people" in fit.message
+
+
+def test_all_of_a_large_thing_beside_the_body_is_handed_on_as_a_possible_person():
+    body, _ = thighs_hidden()
+    skin = sample_points(body, 3500, rng := np.random.default_rng(0)).points
+    points = rng.permutation(np.vstack([skin, skin[:1500] + np.array([0, 0, 1])]))
+    markers = MarkerEstimates.isotropic(body.vertices[open_body().marker_vertices], 0.005)
+
+    verdict = judge(points, markers, fit_markers(open_body(), markers), open_body(), body, 1.0)
+
+    assert len(verdict.off_body) == 1500
 
 
 @pytest.mark.parametrize("lost_percent", [20, 50])
