@@ -21,7 +21,7 @@ FITTER = Fitter(read_input, open_body, None, "cm")
 def product(size, fitter):
     if not size:
         raise InputError("It is empty.")
-    return fitter.units, float((torch.ones(size, size) @ torch.ones(size, size)).exp2().log2().mean())
+    return fitter.units, float((torch.ones(size, size) @ torch.ones(size, size)).mean())
 
 
 def die(fitter):
@@ -38,11 +38,11 @@ def test_workers_keep_the_order_even_after_their_parent_has_used_threads():
     try:
         torch.ones(1 << 20).sum()
         with pool(FITTER, 2) as attempt:
-            results = list(attempt([partial(product, size) for size in (100, 0, 2)]))
+            results = list(attempt([partial(product, size) for size in (300, 0, 2)]))
     finally:
         torch.set_num_threads(before)
 
-    assert results == [("cm", pytest.approx(100)), Failure("It is empty."), ("cm", pytest.approx(2))]
+    assert results == [("cm", pytest.approx(300)), Failure("It is empty."), ("cm", pytest.approx(2))]
 
 
 def test_a_dead_worker_is_named():
