@@ -14,8 +14,9 @@ from jaxtyping import Bool, Float, Int
 from etch_core.errors import InputError
 from etch_core.evaluation.comparison import compare_runs
 from etch_core.evaluation.metrics import METRIC_TITLES, PART_TITLES
-from etch_core.evaluation.runs import Run, naming_damage, read_metrics, read_run
+from etch_core.evaluation.runs import Run, read_metrics, read_run
 from etch_core.evaluation.scores import ALL, SUBSETS
+from etch_core.store.damage import naming_damage
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation
 

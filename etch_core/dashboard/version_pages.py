@@ -13,7 +13,7 @@ from etch_core.dashboard.dataset_changes import changed_recipe, changed_takes
 from etch_core.dashboard.operation import promoted_reference
 from etch_core.dashboard.visit import Page, Visit, readable
 from etch_core.errors import InputError
-from etch_core.evaluation.runs import naming_damage
+from etch_core.store.damage import naming_damage
 from etch_core.store.files import Store
 from etch_core.store.records import ModelVersion
 from etch_core.store.tables import read_table

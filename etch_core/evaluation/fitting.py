@@ -11,13 +11,13 @@ from etch_core.evaluation.frame_steps import FRAME_ERRORS, Cells, failed, take_s
 from etch_core.evaluation.metrics import FittedBody
 from etch_core.evaluation.planning import FitJob
 from etch_core.evaluation.results import body_cells, store_fits
-from etch_core.evaluation.runs import REDO, naming_damage
 from etch_core.fitting.body_fit import fit_body
 from etch_core.fitting.dense import chamfer_refined
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.solver import fit_in_two_stages
 from etch_core.isolation import caller
 from etch_core.store.bodies import load_body
+from etch_core.store.damage import REDO, naming_damage
 from etch_core.store.files import Store
 from etch_core.store.tables import from_parquet
 

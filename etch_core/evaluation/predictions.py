@@ -82,6 +82,8 @@ def score_shard(store: Store, job: ScoringJob, on_frames: Callable[[int], None],
 def _score(store: Store, job: ScoringJob, row: Row) -> Cells:
     if not job.paths[row.frame_id]:
         return {"status": "missing", "message": "there is no prediction for this frame"}
+    # Damage in the store is not the prediction's fault, so it must show before the prediction is read.
+    load_body(store, job.body_for_gender[row.gender])
     try:
         body = job.coordinates.convert(_read(store, job, row), row)
     except InputError as error:

@@ -13,9 +13,10 @@ from etch_core.datasets.rows import Row
 from etch_core.datasets.traits import frame_traits
 from etch_core.evaluation.frame_steps import Cells
 from etch_core.evaluation.metrics import METRIC_TITLES, PART_TITLES, FittedBody, body_errors
-from etch_core.evaluation.runs import frame_key, naming_damage
+from etch_core.evaluation.runs import frame_key
 from etch_core.mesh import Mesh
 from etch_core.store.bodies import load_body, load_faces
+from etch_core.store.damage import naming_damage
 from etch_core.store.files import Store
 from etch_core.store.records import Protocol, StoredFile, Traits
 from etch_core.store.tables import read_frame, to_parquet
@@ -75,8 +76,7 @@ def read_fit(store: Store, protocol: Protocol, row: Row, fit_file: str) -> Store
     )
     if stored := next((body for body in protocol.bodies if body.digest == cells["body_model"]), None):
         pose, transl = np.reshape(cells["pose"], (-1, 3)), cells["transl"] - row.origin
-        with naming_damage(store, stored.path):
-            body = FittedBody.posed(load_body(store, stored), BodyParameters(np.array(cells["betas"]), pose, transl))
+        body = FittedBody.posed(load_body(store, stored), BodyParameters(np.array(cells["betas"]), pose, transl))
         return StoredFit(body.mesh, body.joints, markers, tightness)
     if faces is None and row.truth:
         faces = load_faces(store, row.truth.faces_hash)

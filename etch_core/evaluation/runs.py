@@ -1,9 +1,6 @@
 """A stored evaluation with its table of frames."""
 
-import errno
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pandas as pd
@@ -11,11 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from etch_core.datasets.rows import Row
-from etch_core.errors import InputError
+from etch_core.store.damage import naming_damage
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation
-
-REDO = "Delete it and run again, which makes it anew."
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +33,6 @@ def read_metrics(store: Store, evaluation: Evaluation) -> pa.Table:
         if len(table) != evaluation.scores["all"].frames or any("binary" in str(kind) for kind in table.schema.types):
             raise pa.ArrowInvalid("The headers are wrong.")
         return table.replace_schema_metadata()  # It has no checksum either, and pandas would parse it.
-
-
-@contextmanager
-def naming_damage(store: Store, path: str, advice: str = "Restore it from a backup.") -> Iterator[None]:
-    try:
-        yield
-    except (OSError, KeyError, UnicodeDecodeError, pa.ArrowException) as error:
-        # Arrow's complaints about a file's content have no number. Any other is about the storage.
-        if getattr(error, "errno", None) not in (None, errno.ENOENT):
-            raise
-        cause = "missing" if isinstance(error, FileNotFoundError) else "damaged"
-        raise InputError(f"{store.locate(path)} is {cause}. {advice}") from error
 
 
 def frame_key(row: Row) -> int:

@@ -12,7 +12,7 @@ from etch_core.evaluation.metrics import METRIC_TITLES
 from etch_core.evaluation.planning import EvaluationPlan
 from etch_core.evaluation.published import benchmark_of
 from etch_core.evaluation.results import METRICS_SCHEMA
-from etch_core.evaluation.runs import REDO, naming_damage
+from etch_core.store.damage import REDO, naming_damage
 from etch_core.store.files import Store
 from etch_core.store.records import Evaluation, Score, Traits
 from etch_core.store.tables import read_columns, to_parquet

@@ -9,10 +9,11 @@ from etch_core.body.model import open_body
 from etch_core.datasets.rows import Row, to_rows
 from etch_core.errors import InputError
 from etch_core.evaluation.results import StoredFit, read_fit
-from etch_core.evaluation.runs import Run, naming_damage
+from etch_core.evaluation.runs import Run
 from etch_core.mesh import Mesh
 from etch_core.reports.picture import picture_png
 from etch_core.store.bodies import load_faces
+from etch_core.store.damage import naming_damage
 from etch_core.store.files import Store
 from etch_core.store.tables import read_frame
 

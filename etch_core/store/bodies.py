@@ -6,8 +6,10 @@ from functools import lru_cache
 import numpy as np
 from jaxtyping import Int
 
+from etch_core import mesh
 from etch_core.body.model import BodyModel
 from etch_core.provenance import content_key
+from etch_core.store.damage import naming_damage
 from etch_core.store.files import Store
 from etch_core.store.records import StoredBody
 
@@ -27,7 +29,8 @@ def store_body(store: Store, model: BodyModel) -> StoredBody:
 
 @lru_cache(maxsize=3)
 def load_body(store: Store, body: StoredBody) -> BodyModel:
-    return BodyModel.from_npz(store.read(body.path))
+    with naming_damage(store, body.path):
+        return BodyModel.from_npz(store.read(body.path))
 
 
 def faces_path(faces_hash: str) -> str:
@@ -43,4 +46,8 @@ def store_faces(store: Store, faces_hash: str, faces: Int[np.ndarray, "faces 3"]
 
 @lru_cache(maxsize=8)
 def load_faces(store: Store, faces_hash: str) -> Int[np.ndarray, "faces 3"]:
-    return np.asarray(np.load(io.BytesIO(store.read(faces_path(faces_hash)))), np.int64)
+    with naming_damage(store, faces_path(faces_hash)):
+        faces = np.asarray(np.load(io.BytesIO(store.read(faces_path(faces_hash)))), np.int64)
+        if mesh.faces_hash(faces) != faces_hash:
+            raise ValueError("other faces")
+        return faces
