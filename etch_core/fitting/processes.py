@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from contextlib import contextmanager
@@ -58,12 +59,18 @@ def pool(fitter: Fitter, workers: int) -> Iterator[Callable[[Sequence[Step]], It
             # The first call makes every fork. One that had to limit BLAS itself would start a thread for each core.
             with one_thread(network):
                 executor.submit(os.getpid)
-            yield partial(executor.map, _take)
-        except BrokenProcessPool as error:
-            raise InputError("A worker process died. If memory is short, lower --workers.") from error
-        except BaseException:
+            yield partial(_in_order, executor)
+        except BaseException as error:
             stop.send(None)
+            if isinstance(error, BrokenProcessPool):
+                raise InputError("A worker process died. If memory is short, lower --workers.") from error
             raise
+
+
+def _in_order(executor: ProcessPoolExecutor, steps: Sequence[Step]) -> Iterator[Any]:
+    """Unlike `executor.map`, this cancels nothing: a pool whose workers end while it has cancelled work may hang."""
+    futures = deque(executor.submit(_take, step) for step in steps)
+    return (futures.popleft().result() for _ in steps)
 
 
 def _become_worker(fitter: Fitter, threads: int, stopped: Connection) -> None:

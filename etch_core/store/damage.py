@@ -18,7 +18,8 @@ REDO = "Delete it and run again, which makes it anew."
 def naming_damage(store: Store, path: str, advice: str = "Restore it from a backup.") -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except (InputError, PermissionError, TimeoutError, ConnectionError):
+        # S3's refusals, such as an expired token, have no error number either.
         raise
     except (OSError, KeyError, ValueError, EOFError, BadZipFile, zlib.error, pa.ArrowException) as error:
         # Arrow's complaints about a file's content have no number. Any other is about the storage.

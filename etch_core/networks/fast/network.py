@@ -1,6 +1,8 @@
 """The `fast` recipe: vote for the markers and fit the open body; then refine its landmarks and refit, in rounds."""
 
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,6 +26,8 @@ _SECOND_THOUGHTS_M = 0.009
 _QUARTER_TURN = np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])
 _AGREEMENT_M = 0.05
 _VOTE_SHARE = 0.25
+# However many threads feed a GPU, it holds only this many of their batches.
+_GPU_TURNS = threading.Semaphore(2)
 
 
 @dataclass(frozen=True)
@@ -91,10 +95,9 @@ class FastNetwork(nn.Module):
     def _vote(self, scans: Sequence[Rows], axes: Float[np.ndarray, "scans 3 3"]) -> MarkerEstimates:
         """For each scan, one vote for each choice of the axes' signs. As a set, they turn with the scan."""
         views = with_every_sign(coarse_views(scans, axes))
-        votes = self.coarse(self._tensor(views.centres), self._tensor(views.features))
-        markers, sigma_m = votes.markers.cpu().numpy() @ views.axes, votes.log_sigma.exp().cpu().numpy()
+        markers, log_sigma = self._run(self.coarse, views.centres, views.features)
         each = len(scans), len(SIGNS), -1
-        return MarkerEstimates.isotropic(markers.reshape(*each, 3), sigma_m.reshape(each))
+        return MarkerEstimates.isotropic((markers @ views.axes).reshape(*each, 3), np.exp(log_sigma).reshape(each))
 
     def _refine(
         self, scans: Sequence[Rows], votes: MarkerEstimates, vote_share: float = _VOTE_SHARE
@@ -107,8 +110,7 @@ class FastNetwork(nn.Module):
             # The wide look takes only the first points, so each round puts others first.
             turned = [_rolled(rows, 1024 * round_) for rows in scans]
             views = refiner_views([rows for rows in turned for _ in range(each)], fits)
-            outputs = self.refiner(self._tensor(views.placement), self._tensor(views.features))
-            rounds.append(views.estimates(*(output.cpu().numpy() for output in outputs)))
+            rounds.append(views.estimates(*self._run(self.refiner, views.placement, views.features)))
             if each > 1:
                 order = rounds[-1].overall_sigmas_m.reshape(-1, each).argsort(kind="stable")
                 order += each * np.arange(len(scans))[:, None]
@@ -117,8 +119,12 @@ class FastNetwork(nn.Module):
                 rounds, fits = [estimates.of(surest) for estimates in rounds], [fits[rival] for rival in surest]
         return _blend(rounds, vote_share)
 
-    def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.refiner.identity.device)
+    def _run(self, stage: nn.Module, *arrays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A stage's first two outputs: where the markers go, and the logs of their sigmas."""
+        device = self.refiner.identity.device
+        with nullcontext() if device.type == "cpu" else _GPU_TURNS:
+            places, log_sigma = stage(*(torch.from_numpy(array).to(device) for array in arrays))[:2]
+            return places.cpu().numpy(), log_sigma.cpu().numpy()
 
 
 def _rolled(rows: Rows, by: int) -> Rows:

@@ -82,8 +82,8 @@ def fit(
     waves: Iterable[Mapping[str, Solved | Failure | None]]
     rows: list[outputs.FitRow] = []
     with ExitStack() as stack:
-        attempt = stack.enter_context(processes.pool(fitter, useful))
         stack.callback(fit_folder.update_table, out, rows)
+        attempt = stack.enter_context(processes.pool(fitter, useful))
         waves = solve_takes(group_takes(stems), units, spread) if sequence else [dict.fromkeys(stems)]
         for wave in waves:
             steps = [partial(fit_folder.write_fit, scan, stems[scan], solved) for scan, solved in wave.items()]

@@ -28,7 +28,7 @@ def die(fitter):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def hang(fitter):
+def hang(fitter, ballast=None):
     time.sleep(600)
 
 
@@ -58,7 +58,7 @@ def test_busy_workers_end_with_their_parent(ending):
     def parent():
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with pool(FITTER, 2) as attempt:
-            results = attempt([hang] * 8)
+            results = attempt([partial(hang, ballast=bytes(30_000))] * 50)  # More than a pipe holds.
             ready.set()
             list(results)
 
