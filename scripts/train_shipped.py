@@ -26,6 +26,7 @@ def main(
     cache: Path = Path("build/examples"),
     out: Path = SHIPPED,
     start: Path | None = None,
+    rate: float | None = None,
     fuse: bool = False,
 ) -> None:
     """One core trains while another generates the frames.
@@ -37,7 +38,9 @@ def main(
     cache
         Keeps the generated frames for the next run, and the latest checkpoint.
     start
-        Weights to go on from, at a lower rate. Without them, training starts from scratch.
+        Weights to go on from. Without them, training starts from scratch.
+    rate
+        The learning rate. By default 0.004, or half of that with --start.
     fuse
         Train faster through torch.compile, which needs a C++ compiler.
     """
@@ -49,7 +52,7 @@ def main(
     generator.start()
     network, supply = load_network(start.read_bytes()) if start else FastNetwork(FastSize()), CachedSupply(paths)
     assert isinstance(network, FastNetwork)
-    schedule = Schedule(LEARNING_RATE / 2 if start else LEARNING_RATE, minutes)
+    schedule = Schedule(rate or (LEARNING_RATE / 2 if start else LEARNING_RATE), minutes)
     if fuse:
         network.coarse.compile(dynamic=False)
         network.refiner.compile(dynamic=False)
