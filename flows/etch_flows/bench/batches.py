@@ -14,7 +14,7 @@ from etch_core.networks.device import Device
 from etch_flows.bench.inputs import cloud
 from etch_flows.bench.timing import Stopwatch, Timing
 
-_PEOPLE = 32
+_PEOPLE, _RUNS = 32, 3
 
 
 def measure(watch: Stopwatch, quick: bool) -> Iterator[Timing]:
@@ -23,10 +23,10 @@ def measure(watch: Stopwatch, quick: bool) -> Iterator[Timing]:
     def one_at_a_time() -> object:
         return [fit_to_markers(open_body(), [network.predict(points).markers]) for points in clouds]
 
-    alone_s = watch.median([one_at_a_time]) / len(clouds)
+    alone_s = watch.median([one_at_a_time] * _RUNS) / len(clouds)
     repeats: dict[Device, int] = {"cpu": 4, "cuda": 128} if torch.cuda.is_available() else {"cpu": 4}
     for device, times in repeats.items():
-        each_s = watch.median([partial(fit_clouds, clouds * times, device=device)]) / (len(clouds) * times)
+        each_s = watch.median([partial(fit_clouds, clouds * times, device=device)] * _RUNS) / (len(clouds) * times)
         title = f"fit_clouds on {device}, for each of {len(clouds) * times:,}"
         yield Timing(title, each_s, "one at a time, on one core", alone_s, f"{1 / each_s:,.0f} scans/s")
 
