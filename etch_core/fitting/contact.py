@@ -87,7 +87,7 @@ def _moves(
     sigma_m: Float[np.ndarray, "patches"],
 ) -> tuple[Float[np.ndarray, "patches 3"], Float[np.ndarray, "patches 3 3"]]:
     """The network puts the skin `beyond_m` outside the fit's, give or take `sigma_m`."""
-    count, normal = np.maximum(sums[:, 3, 3], 1), sums[:, :3, 3]
+    count, normal = np.maximum(sums[:, 3, 3], 1e-9), sums[:, :3, 3]
     gap_m = sums[:, 3, 4] / count
     predicted_m = gap_m - beyond_m
     clothed = expit((predicted_m - _BARE_M) / _BARE_BLUR_M)

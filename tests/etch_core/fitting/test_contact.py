@@ -8,6 +8,7 @@ from etch_core.body.model import BodyParameters, open_body
 from etch_core.body.posing import pose_body
 from etch_core.datasets.synthetic.poses import random_pose
 from etch_core.fitting.body_fit import fit_body
+from etch_core.fitting.contact import _moves
 from etch_core.fitting.markers import MarkerEstimates
 from etch_core.fitting.nearest import nearest
 from etch_core.fitting.rig import pose_rig, skin_rig
@@ -86,6 +87,15 @@ def test_the_targets_give_the_fit_again_and_missing_markers_do_no_harm():
 
     assert lengths(errors(fit)).mean() < 0.003
     assert lengths(errors(again) - errors(fit)).mean() < 0.001
+
+
+def test_a_sliver_of_a_point_on_loose_cloth_is_not_taken_for_bare_skin():
+    terms = np.array([0, 0, 1, 1, 0.1])
+
+    moves, whitening = _moves(0.01 * np.outer(terms, terms)[None], np.zeros(1), np.full(1, 0.01))
+
+    assert np.abs(moves).max() < 0.001
+    assert np.abs(whitening).max() < 5
 
 
 def test_the_whole_skin_is_posed_as_smplx_poses_it():
