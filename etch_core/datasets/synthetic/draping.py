@@ -102,8 +102,8 @@ def drape(
     pattern, slack = sewn.cloth.vertices, np.full(len(edges), np.inf)
     ironed = _settle(pattern, 0 * pattern, sewn.shaped, edges, slack, 1.0, 0 * down, _IRONING_ROUNDS, rest, over)[0]
 
-    moves = (figure.weights[over] @ figure.moves.reshape(-1, 12)).reshape(-1, 3, 4)
-    moves = _spread(moves.reshape(-1, 12), edges, 3 + int(8 * fabric.stiffness)).reshape(-1, 3, 4)
+    moves = figure.weights[over] @ figure.moves.reshape(-1, 12)
+    moves = _spread(moves, edges, 3 + int(8 * fabric.stiffness)).reshape(-1, 3, 4)
     skinned = np.einsum("vij,vj->vi", moves[..., :3], ironed) + moves[..., 3]
     posed = rest._replace(skin=figure.posed.vertices, normals=figure.posed_normals)
     hold, seams_m = np.maximum(sewn.fastened, fabric.memory), lengths(ironed[edges[:, 0]] - ironed[edges[:, 1]])

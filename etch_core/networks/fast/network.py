@@ -73,7 +73,7 @@ class FastNetwork(nn.Module):
         if len(unsure := np.flatnonzero(markers.overall_sigmas_m > _SECOND_THOUGHTS_M)):
             # Refining cannot untangle a limb that the votes put in the wrong place, but another vote may have it right.
             own = [scans[scan] for scan in unsure]
-            more = self._vote([_rolled(rows, rows.shape[1] // 2) for rows in own], _QUARTER_TURN @ axes[unsure])
+            more = self._vote([np.roll(rows, rows.shape[1] // 2, axis=1) for rows in own], _QUARTER_TURN @ axes[unsure])
             again = self._refine(own, _side_by_side(votes.of(unsure), more))
             better = np.flatnonzero(again.overall_sigmas_m < markers.of(unsure).overall_sigmas_m)
             markers.positions[unsure[better]], markers.whitening[unsure[better]] = (
@@ -108,7 +108,7 @@ class FastNetwork(nn.Module):
         for round_ in range(REFINEMENTS):
             fits = step_towards(rounds[-1], fits)
             # The wide look takes only the first points, so each round puts others first.
-            turned = [_rolled(rows, 1024 * round_) for rows in scans]
+            turned = [np.roll(rows, 1024 * round_, axis=1) for rows in scans]
             views = refiner_views([rows for rows in turned for _ in range(each)], fits)
             rounds.append(views.estimates(*self._run(self.refiner, views.placement, views.features)))
             if each > 1:
@@ -125,11 +125,6 @@ class FastNetwork(nn.Module):
         with nullcontext() if device.type == "cpu" else _GPU_TURNS:
             places, log_sigma = stage(*(torch.from_numpy(array).to(device) for array in arrays))[:2]
             return places.cpu().numpy(), log_sigma.cpu().numpy()
-
-
-def _rolled(rows: Rows, by: int) -> Rows:
-    first = -by % rows.shape[1]
-    return np.concatenate([rows[:, first:], rows[:, :first]], axis=1) if first else rows
 
 
 def _side_by_side(these: MarkerEstimates, those: MarkerEstimates) -> MarkerEstimates:
